@@ -1,0 +1,59 @@
+"""What every speed benchmark shares: fresh processes, the peers' environment, the report."""
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[1]
+OURS = sys.executable
+PEERS = str(ROOT / ".venv-peers" / "bin" / "python")
+
+
+@dataclass(frozen=True)
+class Row:
+    """One measured figure beside its reference, in the same unit. Lower is better."""
+
+    work: str
+    ours: float
+    peer: str
+    theirs: float
+    goal: float | None = None  # The least `theirs / ours` that meets the goal.
+    unit: str = "s"
+
+    def __str__(self):
+        ratio = self.theirs / self.ours
+        goal = "" if self.goal is None else f"{self.goal:.3g}×"
+        if self.goal is not None:
+            goal += " met" if ratio >= self.goal else " MISSED"
+        return (
+            f"| {self.work} | {self.ours:,.4g} {self.unit} | {self.peer} "
+            f"| {self.theirs:,.4g} {self.unit} | {ratio:,.2f}× | {goal} |"
+        )
+
+
+def measure(python, script, *args):
+    """Run `benchmarks/jobs/<script>` in an empty folder with a cold cache.
+
+    The job prints its figures as JSON on its last line, and they are returned.
+    """
+    with tempfile.TemporaryDirectory() as folder:
+        done = subprocess.run(
+            [python, ROOT / "benchmarks" / "jobs" / script, *map(str, args)],
+            cwd=folder,
+            env={**os.environ, "XDG_CACHE_HOME": folder},
+            capture_output=True,
+            text=True,
+        )
+    if done.returncode:
+        raise RuntimeError(f"{script} {args} failed:\n{done.stderr[-4000:]}")
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def fastest(python, script, *args, repeats=3):
+    """The figures of the run with the least `seconds`, which other load disturbed least."""
+    runs = (measure(python, script, *args) for _ in range(repeats))
+    return min(runs, key=lambda figures: figures["seconds"])

@@ -1,0 +1,1 @@
+"""From a Dataset to comparisons, tables and figures."""

@@ -1,0 +1,1 @@
+"""Cells, records, the Dataset builder and errors."""

@@ -1,0 +1,1 @@
+"""Ways to carry batches of cells to the processes that run them."""

@@ -1,0 +1,1 @@
+"""Comparing LLM systems."""

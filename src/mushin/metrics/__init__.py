@@ -1,0 +1,1 @@
+"""Streaming metrics, one file a battery."""

@@ -1,0 +1,1 @@
+"""Sweep folders and netCDF files."""

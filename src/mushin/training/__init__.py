@@ -1,0 +1,1 @@
+"""Helpers for training with Flax NNX and optax."""

@@ -1,0 +1,1 @@
+"""The sweep decorator and the workflow classes."""
