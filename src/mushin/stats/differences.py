@@ -20,6 +20,7 @@ class Difference:
         sign: 1 where the test leans to a being larger, -1 where to b. A rank test can lean
             against `mean_diff`.
         least_p: The smallest p that the test can give at these sample sizes.
+        error: The standard error of `mean_diff`, with its `degrees` of freedom.
     """
 
     test: NDArray[np.object_]
@@ -32,6 +33,8 @@ class Difference:
     p_value: Floats
     sign: Floats
     least_p: Floats
+    error: Floats
+    degrees: Floats
 
 
 def paired_t(a: Floats, b: Floats, alpha: float) -> Difference:
@@ -91,6 +94,8 @@ def t_test(
         p_value=2 * special.stdtr(degrees, -np.abs(t)),
         sign=np.sign(mean_diff),
         least_p=np.zeros(t.shape),
+        error=error,
+        degrees=degrees,
     )
 
 

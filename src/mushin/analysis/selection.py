@@ -1,0 +1,209 @@
+"""Choose each method's hyperparameters, and remember what the choice has used up."""
+
+import json
+import warnings
+from collections.abc import Hashable, Sequence
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mushin.analysis.inputs import as_dataset
+from mushin.analysis.labels import cell_at, label_array, labels_of, position_of, require_dimension
+from mushin.analysis.scores import Reading, check_complete, metrics_in, read_scores
+from mushin.core.direction import bare_name, direction_of, stated_direction
+from mushin.core.errors import UsageError
+from mushin.core.names import FAILED, MISSING, STATUS, STEP
+from mushin.core.wording import counted, some_of
+
+CHOICES = "mushin_choices"
+"""An attribute of each variable: a JSON list with `over`, `on`, `seed`, `seeds` (as text),
+`candidates` and `chose` (whether this variable did) for each selection. On a variable it follows
+`ds[name]`, a slice, a new name and a save."""
+
+EDGE = "mushin_edge_"
+"""Before a hyperparameter's name, a coordinate that is true where the choice is at an end."""
+
+
+def select_best(
+    data: Any,
+    *,
+    over: str | Sequence[str],
+    on: str,
+    seed: str = "seed",
+    seeds: Sequence[Any] | None = None,
+    at: str | float = "final",
+    step: str = STEP,
+    allow_incomplete: bool = False,
+) -> xr.Dataset:
+    """Keep each method's best hyperparameters, by the mean of one metric over seeds.
+
+    Every other dimension, such as `method` or `dataset`, gets a choice of its own. A candidate
+    with a run that diverged is never chosen. A choice at the edge of a numeric grid gives a
+    warning, as the best value may lie beyond it.
+
+    Args:
+        data: A Dataset, or a tidy DataFrame with a `method` column.
+        over: The hyperparameter, or several to choose together.
+        on: The metric to choose by. `min:` or `max:` before it overrides its direction.
+        seed: The dimension of the repetitions.
+        seeds: Choose on these seeds, and return only the others. `compare` can then judge `on`
+            too; otherwise it gives no verdict on it.
+        at: Where a curve is read: `"final"`, a step or `"auc"`.
+        step: The dimension of curves.
+        allow_incomplete: Pass over candidates with failed or missing cells.
+
+    Returns:
+        The data without the `over` dimensions, and with the choices as coordinates.
+
+    Example:
+        >>> best = select_best(ds, over="lr", on="val_accuracy")
+        >>> best["lr"].to_series()
+        >>> compare(best, metrics=["test_accuracy"])
+    """
+    searched = [over] if isinstance(over, str) else list(over)
+    dataset = _dataset(data, searched, seed, step)
+    if at == "all" or not searched or seed in searched:
+        raise UsageError("Choose `over` hyperparameters, by one score a run: not at='all'.")
+    [metric] = metrics_in(dataset, on)
+    if lacking := {*searched, seed} - set(dataset[metric].dims):
+        raise UsageError(f"{metric!r} does not vary with {lacking.pop()!r}, so it cannot choose.")
+    choosing, kept = _split(dataset, seed, seeds)
+    check_complete(choosing, allow_incomplete=allow_incomplete)
+    sign = 1 if (stated_direction(on) or direction_of(metric)) == "max" else -1
+    merit = sign * _merit(choosing, metric, Reading(seed, at, step, "omit"), searched)
+    picks = _picks(merit, searched, metric)
+    best = kept.isel(picks)
+    record = {
+        "over": searched,
+        "on": metric,
+        "seed": seed,
+        "seeds": [str(label) for label in labels_of(choosing, seed)],
+        "candidates": int(np.prod([dataset.sizes[dim] for dim in searched])),
+    }
+    for name in list(best.data_vars):
+        choices = [*_choices(best[name]), record | {"chose": name == metric}]
+        best[name] = best[name].assign_attrs({CHOICES: json.dumps(choices)})
+    for dim in searched:
+        labels = labels_of(dataset, dim)
+        best.coords[dim] = picks[dim].copy(data=label_array(labels)[picks[dim].values])
+        best.coords[EDGE + dim] = picks[dim].copy(data=_edges(labels)[picks[dim].values])
+    for note in _edge_notes(best):
+        warnings.warn(f"{note} Widen the grid: the best may lie beyond it.", stacklevel=2)
+    return best.transpose(*(dim for dim in dataset.dims if dim in best.dims), ...)
+
+
+def _dataset(data: Any, searched: list[str], seed: str, step: str) -> xr.Dataset:
+    if not isinstance(data, xr.Dataset | xr.DataArray):
+        data, _ = as_dataset(data, by="method", over=seed, step=step, settings=searched)
+    dataset = data.to_dataset(name=data.name or "score") if isinstance(data, xr.DataArray) else data
+    for dim in searched:
+        require_dimension(dataset, dim, "over")
+    if seed not in dataset.dims and seed in dataset.coords:
+        dataset = dataset.expand_dims(seed)
+    require_dimension(dataset, seed, "seed")
+    return dataset  # type: ignore[no-any-return]
+
+
+def _split(
+    data: xr.Dataset, seed: str, seeds: Sequence[Any] | None
+) -> tuple[xr.Dataset, xr.Dataset]:
+    if seeds is None:
+        return data, data
+    labels = labels_of(data, seed)
+    chosen = sorted({position_of(label, labels, seed) for label in seeds})
+    if not 0 < len(chosen) < len(labels):
+        raise UsageError("`seeds` must name some of the seeds, and leave others to report on.")
+    data = data if seed in data.coords else data.assign_coords({seed: labels})
+    return data.isel({seed: chosen}), data.drop_isel({seed: chosen})
+
+
+def _merit(data: xr.Dataset, metric: str, reading: Reading, searched: list[str]) -> xr.DataArray:
+    """Each candidate's mean; NaN unless all its runs have a score, as survivors would flatter."""
+    scores = read_scores(data, metric, reading)
+    unfit = scores.broken.variable | _unfinished(data)
+    merit = scores.values.sum(reading.over) / scores.values.count(reading.over)
+    return merit.where(~unfit.any(reading.over)).transpose(..., *searched)
+
+
+def _unfinished(data: xr.Dataset) -> xr.Variable:
+    if STATUS not in data.coords:
+        return xr.Variable((), False)
+    status = data[STATUS].variable
+    return (status == FAILED) | (status == MISSING)
+
+
+def _picks(merit: xr.DataArray, searched: list[str], metric: str) -> dict[Hashable, xr.Variable]:
+    kept = merit.dims[: -len(searched)]
+    flat = merit.values.reshape(*merit.shape[: len(kept)], -1)
+    hopeless = np.argwhere(np.isnan(flat).all(axis=-1))
+    if len(hopeless):
+        where = cell_at(merit.isel(dict.fromkeys(searched, 0)), hopeless[0])
+        raise UsageError(
+            f"No {' and '.join(searched)} has a finite {metric!r} on every seed"
+            f"{' for ' + where if where else ''}. Repair those runs, or slice them away."
+        )
+    places = np.unravel_index(np.nanargmax(flat, axis=-1), merit.shape[len(kept) :])
+    return {dim: xr.Variable(kept, place) for dim, place in zip(searched, places, strict=True)}
+
+
+def _edges(labels: Sequence[Any]) -> np.ndarray:
+    numbers = [x for x in labels if isinstance(x, Real) and not isinstance(x, bool) and x == x]
+    ends = {min(numbers), max(numbers)} - {0} if len(numbers) > 1 else set()  # Nothing is below 0.
+    if numbers and min(numbers) < 0 and max(numbers) == 0:
+        ends.add(0)
+    return np.array([label in numbers and label in ends for label in labels])
+
+
+def _choices(variable: xr.DataArray) -> list[dict[str, Any]]:
+    choices: list[dict[str, Any]] = json.loads(variable.attrs.get(CHOICES, "[]"))
+    return choices
+
+
+def chose_on(variable: xr.DataArray) -> bool:
+    """Whether some of these very scores chose the hyperparameters that they now stand for."""
+    return any(choice["chose"] and _overlaps(variable, choice) for choice in _choices(variable))
+
+
+def _overlaps(variable: xr.DataArray, choice: dict[str, Any]) -> bool:
+    if choice["seed"] not in variable.coords:
+        return True
+    present = np.atleast_1d(variable[choice["seed"]].values)
+    return bool({str(label) for label in present.tolist()} & set(choice["seeds"]))
+
+
+def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
+    """Sentences for a footnote on how the hyperparameters behind `metrics` were chosen."""
+    notes = []
+    for name in metrics:
+        for choice in _choices(data[name]):
+            seeds = "the same" if _overlaps(data[name], choice) else "other"
+            notes.append(
+                f"The best of {counted(choice['candidates'], 'setting')} of "
+                f"{' and '.join(choice['over'])} was chosen by {bare_name(choice['on'])}, "
+                f"on {seeds} {choice['seed']}s."
+            )
+    notes += [
+        f"There is no verdict on {bare_name(name)}: it made the choice, which flatters it."
+        for name in metrics
+        if chose_on(data[name])
+    ]
+    return list(dict.fromkeys(notes)) + _edge_notes(data)
+
+
+def _edge_notes(data: xr.Dataset) -> list[str]:
+    notes = []
+    for name, edges in data.coords.items():
+        dim = str(name).removeprefix(EDGE)
+        if dim == name or dim not in data.coords:
+            continue
+        places = np.argwhere(edges.values == 1)
+        cells = [
+            f"{data[dim].values[tuple(place)]}{' for ' * bool(edges.ndim)}{cell_at(edges, place)}"
+            for place in places[:5]
+        ]
+        if cells:
+            listed = some_of(cells, total=len(places))
+            notes.append(f"The chosen {dim} is at the edge of its grid: {listed}.")
+    return notes
