@@ -1,7 +1,7 @@
 """What `compare` returns."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -119,16 +119,29 @@ class BenchmarkResult:
         metric: str | None = None,
         *,
         task: str = "task",
+        normalize: Mapping[Any, tuple[float, float]] | None = None,
         resamples: int = 10_000,
         rng: int | np.random.Generator = 0,
     ) -> "ManyTasks":
-        """Aggregate over the dimension `task`: IQM, performance profiles and more."""
+        """Aggregate over tasks: IQM, probability of improvement, performance profiles and more.
+
+        Args:
+            metric: Needed if several were compared.
+            task: The dimension of the tasks.
+            normalize: For each task, the scores that count as 0 and as 1. Without it, the tasks'
+                scores must already be on one scale.
+            resamples: The size of the bootstrap.
+            rng: Its seed.
+        """
         from mushin.analysis.many_tasks import across_tasks
 
         if metric is None and len(self.findings) > 1:
             names = ", ".join(finding.metric for finding in self.findings)
             raise UsageError(f"Name the metric to aggregate: {names}.")
-        return across_tasks(self.findings[self._index(metric)], self.design, task, resamples, rng)
+        finding = self.findings[self._index(metric)]
+        return across_tasks(
+            finding, self.design, task=task, normalize=normalize, resamples=resamples, rng=rng
+        )
 
     def plot(
         self, metric: str | None = None, *, ax: "Axes | None" = None, reference: Any = None

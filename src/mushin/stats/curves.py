@@ -1,4 +1,4 @@
-"""One number from each curve. Steps lie along the last axis."""
+"""Arithmetic on curves that may have gaps. Steps lie along the last axis."""
 
 import numpy as np
 
@@ -23,3 +23,12 @@ def mean_height(steps: Floats, values: Floats, logged: Flags, start: float, stop
             line = np.interp(grid, steps[own], values[run][own])
             heights[run] = np.trapezoid(line, grid) / (stop - start)
     return heights
+
+
+def filled_between(steps: Floats, values: Floats) -> Floats:
+    """The curves with straight lines across their gaps; their ends stay where they are."""
+    filled, known = values.copy(), ~np.isnan(values)
+    for run in map(tuple, np.argwhere(known.any(axis=-1) & ~known.all(axis=-1))):
+        own = known[run]
+        filled[run] = np.interp(steps, steps[own], values[run][own], left=np.nan, right=np.nan)
+    return filled
