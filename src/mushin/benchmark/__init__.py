@@ -1,1 +1,42 @@
-"""Evaluating and comparing models."""
+"""Compare results, or evaluate models on a task and compare them.
+
+Example:
+    >>> from mushin.benchmark import compare
+    >>> compare({"cnn": cnns, "mlp": mlps}, (x_test, y_test), "classification").summary()
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from mushin.analysis.result import BenchmarkResult as BenchmarkResult
+    from mushin.benchmark.comparison import compare as compare
+    from mushin.benchmark.evaluation import evaluate as evaluate
+    from mushin.benchmark.registry import get_task as get_task
+    from mushin.benchmark.registry import list_tasks as list_tasks
+    from mushin.benchmark.registry import register_task as register_task
+    from mushin.benchmark.task import Task as Task
+    from mushin.core.errors import IncompleteSweepError as IncompleteSweepError
+
+# Imported on first use, so that comparing a Dataset waits for neither the metrics nor the engine.
+_MODULE_OF = {
+    "BenchmarkResult": "analysis.result",
+    "IncompleteSweepError": "core.errors",
+    "Task": "benchmark.task",
+    "compare": "benchmark.comparison",
+    "evaluate": "benchmark.evaluation",
+    "get_task": "benchmark.registry",
+    "list_tasks": "benchmark.registry",
+    "register_task": "benchmark.registry",
+}
+__all__ = sorted(_MODULE_OF)
+
+
+def __getattr__(name: str) -> object:
+    if name not in _MODULE_OF:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"mushin.{_MODULE_OF[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
