@@ -39,6 +39,7 @@ def compare(
     allow_incomplete: bool = False,
     step: str = STEP,
     dims: Sequence[str] | None = None,
+    notes: str | Sequence[str] = (),
     rng: int | np.random.Generator = 0,
 ) -> BenchmarkResult:
     """Estimate each method's mean over seeds, and test the differences.
@@ -65,6 +66,7 @@ def compare(
         allow_incomplete: Leave failed and missing cells out, with a footnote.
         step: The dimension of curves.
         dims: A DataFrame's other columns that tell runs apart, such as `["dataset", "lr"]`.
+        notes: Sentences of your own for the footnote.
         rng: Seeds permutation tests that are too large to be exact.
 
     Raises:
@@ -75,14 +77,14 @@ def compare(
         >>> result.summary()
         >>> result.to_latex("table.tex")
     """
-    dataset, notes = as_dataset(data, by=by, over=over, step=step, dims=dims, metrics=metrics)
-    notes += check_complete(dataset, allow_incomplete=allow_incomplete)
+    dataset, remarks = as_dataset(data, by=by, over=over, step=step, dims=dims, metrics=metrics)
+    remarks += check_complete(dataset, allow_incomplete=allow_incomplete)
     reading = Reading(over or "run", at, step, nan_policy)
     runs = runs_of(dataset, by, reading)
     methods = tuple(labels_of(runs, by))
     position = None if reference is None else position_of(reference, methods, by)
     design = Design(methods, by, reading.over, position, test, correction, family, alpha)
-    names = _comparable(runs, metrics, design, notes)
+    names = _comparable(runs, metrics, design, remarks)
     _check_reading(runs, names, design, reading)
     stated = _stated_directions(runs, metrics, directions)
     seed = int(np.random.default_rng(rng).integers(1 << 62))
@@ -91,14 +93,15 @@ def compare(
     for name in names:
         direction = stated.get(name) or direction_of(name)
         scores = read_scores(runs, name, reading)
-        values, remarks = settled(scores, by, direction, nan_policy)
+        values, on_broken = settled(scores, by, direction, nan_policy)
         finding = measure(values, direction, design, seed=seed)
         _require_pairs(finding, design, labelled=design.over in runs.coords)
         findings.append(replace(finding, judged=not chose_on(runs[name])))
         read_when.setdefault(scores.when, []).append(bare_name(name))
-        notes += remarks
-    notes = _reading_notes(read_when) + notes + selection_notes(runs, names) + _code_notes(runs)
-    return conclude(dataset, findings, design, notes=notes)
+        remarks += on_broken
+    remarks += selection_notes(runs, names) + _code_notes(runs)
+    remarks += [notes] if isinstance(notes, str) else notes
+    return conclude(dataset, findings, design, notes=_reading_notes(read_when) + remarks)
 
 
 def _comparable(

@@ -16,21 +16,34 @@ from mushin.analysis.verdicts import Verdicts, against
 Columns = Mapping[str, NDArray[Any]]
 _MOST_PRINTED = 200
 _INTERVALS = ("mean", "mean_diff", "estimate")
+_NUMBERS = (*_INTERVALS, "ci_low", "ci_high", "std", "seeds_needed")
 
 
 class Readable(pd.DataFrame):  # type: ignore[misc]
     """A DataFrame that prints every column, with the digits that its intervals support."""
 
+    @property
+    def _constructor(self) -> type["Readable"]:
+        return Readable  # So a few rows of it print in the same way.
+
     def __repr__(self) -> str:
-        if self.empty:
+        known = [name for name in _NUMBERS if name in self]
+        plain = self.empty or self.columns.nlevels > 1 or self.columns.has_duplicates
+        if plain or not known or any(self[name].dtype != float for name in known):
             return str(pd.DataFrame(self))
         shown = pd.DataFrame(self.head(_MOST_PRINTED)).astype(object)
         for centre in _INTERVALS:
             if {centre, "ci_low", "ci_high"} <= set(shown):
                 names = [name for name in (centre, "ci_low", "ci_high", "std") if name in shown]
                 shown[names] = [aligned(*row) for row in shown[names].to_numpy()]
-        for name in {"effect_size", "p_value", "p_corrected", "detectable"} & set(shown):
-            shown[name] = [f"{value:.3g}" for value in shown[name]]
+        for name in {"effect_size", "p_value", "p_corrected", "difference", "detectable"} & set(
+            shown
+        ):
+            shown[name] = [
+                f"{x:.3g}" if isinstance(x, float) and x == x else x for x in shown[name]
+            ]
+        if "seeds_needed" in shown:
+            shown["seeds_needed"] = [f"{value:.0f}" for value in shown["seeds_needed"]]
         texts = shown.map(lambda value: "" if value != value else one_line(str(value)))
         more = len(self) - len(shown)
         ending = f"\n... and {more:,} more rows" if more else ""

@@ -105,3 +105,16 @@ def require_choice(option: str, value: object, choices: Sequence[str]) -> None:
             f"{option}={value!r} is not known.{did_you_mean(str(value), choices)} "
             f"Choose from: {', '.join(choices)}."
         )
+
+
+def typed_label(text: str, data: xr.Dataset, dim: str) -> Any:
+    """The label that `text`, as typed in a shell, stands for."""
+    require_dimension(data, dim, "the name")
+    labels = labels_of(data, dim)
+    for label, shown in zip(labels, label_texts(labels), strict=True):
+        if shown == text:
+            return label
+    try:
+        return labels[position_of(float(text), labels, dim)]
+    except ValueError:
+        return labels[position_of(text, labels, dim)]

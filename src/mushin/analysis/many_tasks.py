@@ -2,16 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from mushin.analysis import table_formats
 from mushin.analysis.findings import Design, Finding
 from mushin.analysis.footnotes import percent
 from mushin.analysis.frames import Readable, constant, tidy
 from mushin.analysis.labels import label_array, require_choice
+from mushin.analysis.table import BEST, Column, Layout, arrange
+from mushin.core.direction import Direction, bare_name
 from mushin.core.errors import UsageError
 from mushin.core.wording import counted, did_you_mean
 from mushin.stats import aggregates
@@ -21,6 +25,7 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
 MOST_RESAMPLES = 1_000_000
+TITLES = {"iqm": "IQM", "median": "median", "mean": "mean", "optimality_gap": "optimality gap"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -42,6 +47,7 @@ class ManyTasks:
 
     finding: Finding
     design: Design
+    remarks: Sequence[str]
     scores: Sequence[Sequence[Floats]]
     resamples: int
     seed: int
@@ -137,8 +143,49 @@ class ManyTasks:
 
         return plot_profile(self, thresholds, ax)
 
+    def to_text(self, path: str | Path | None = None) -> str:
+        """Method × aggregate, for a terminal."""
+        return table_formats.written(table_formats.to_text(self._layout()) + "\n", path)
+
+    def to_markdown(self, path: str | Path | None = None) -> str:
+        """Method × aggregate, in Markdown."""
+        return table_formats.written(table_formats.to_markdown(self._layout()), path)
+
+    def to_latex(
+        self,
+        path: str | Path | None = None,
+        *,
+        caption: str | None = None,
+        label: str | None = None,
+    ) -> str:
+        """Method × aggregate, for LaTeX with `booktabs`."""
+        return table_formats.written(table_formats.to_latex(self._layout(), caption, label), path)
+
+    def to_csv(self, path: str | Path | None = None) -> str:
+        """The aggregates with every digit."""
+        note = " ".join([self.note, *self.remarks])
+        return table_formats.written(table_formats.to_csv(self.aggregates(), note), path)
+
     def __repr__(self) -> str:
-        return f"{self.aggregates()!r}\n{self.note}"
+        return self.to_text().rstrip()
+
+    def _repr_html_(self) -> str:
+        return table_formats.to_html(self._layout())
+
+    def _layout(self) -> Layout:
+        numbers = self.aggregates()[["estimate", "ci_low", "ci_high"]].to_numpy()
+        found = numbers.reshape(len(self.scores), len(TITLES), -1, 3).transpose(1, 3, 0, 2)
+        columns = [
+            Column(title, self.direction_of(name), self.finding.groups, *own)
+            for (name, title), own in zip(TITLES.items(), found, strict=True)
+        ]
+        about = f"Aggregates of {bare_name(self.finding.metric)} over {self.note}"
+        arms = f"± is an interval's longer arm. The gap is to {int(self._sign > 0)}."
+        return arrange(columns, self.design, " ".join([about, arms, BEST, *self.remarks]))
+
+    def direction_of(self, statistic: str) -> Direction:
+        """Whether an aggregate is better when higher or lower."""
+        return "min" if statistic == "optimality_gap" else self.finding.direction
 
     @property
     def _sign(self) -> int:
@@ -164,6 +211,7 @@ class ManyTasks:
 def across_tasks(
     finding: Finding,
     design: Design,
+    remarks: Sequence[str],
     *,
     task: str,
     normalize: Mapping[Any, tuple[float, float]] | None,
@@ -200,7 +248,12 @@ def across_tasks(
     firsts = [rows[0] for rows in rows_at.values()]
     finding = replace(finding, groups={dim: labels[firsts] for dim, labels in others.items()})
     return ManyTasks(
-        finding, design, scores, resamples, int(np.random.default_rng(rng).integers(1 << 62))
+        finding,
+        design,
+        remarks,
+        scores,
+        resamples,
+        int(np.random.default_rng(rng).integers(1 << 62)),
     )
 
 

@@ -38,6 +38,7 @@ class BenchmarkResult:
     Attributes:
         data: The Dataset that was compared.
         notes: The sentences of the footnote.
+        remarks: Those of them that are about the data, and not about the tests.
 
     Example:
         >>> result = mushin.compare(ds)
@@ -48,6 +49,7 @@ class BenchmarkResult:
 
     data: xr.Dataset
     notes: tuple[str, ...]
+    remarks: tuple[str, ...]
     design: Design
     findings: tuple[Finding, ...]
     verdicts: tuple[Verdicts, ...]
@@ -81,17 +83,23 @@ class BenchmarkResult:
         label: str | None = None,
     ) -> str:
         """The table for LaTeX with `booktabs`; with a `caption` or `label`, in a `table` float."""
-        return _saved(table_formats.to_latex(self._layout(reference), caption, label), path)
+        return table_formats.written(
+            table_formats.to_latex(self._layout(reference), caption, label), path
+        )
+
+    def to_text(self, path: str | Path | None = None, *, reference: Any = None) -> str:
+        """The table for a terminal."""
+        return table_formats.written(table_formats.to_text(self._layout(reference)) + "\n", path)
 
     def to_markdown(self, path: str | Path | None = None, *, reference: Any = None) -> str:
         """The table in Markdown."""
-        return _saved(table_formats.to_markdown(self._layout(reference)), path)
+        return table_formats.written(table_formats.to_markdown(self._layout(reference)), path)
 
     def to_csv(self, path: str | Path | None = None, *, reference: Any = None) -> str:
         """The summary with every digit, and the footnote in the first row's `note`."""
         method = self.design.methods[self._position(reference)]
         note = " ".join([*self.notes, f"The reference is {method}."])
-        return _saved(table_formats.to_csv(self.summary(reference), note), path)
+        return table_formats.written(table_formats.to_csv(self.summary(reference), note), path)
 
     def seeds_needed(
         self, difference: float | None = None, *, metric: str | None = None, power: float = 0.8
@@ -140,7 +148,13 @@ class BenchmarkResult:
             raise UsageError(f"Name the metric to aggregate: {names}.")
         finding = self.findings[self._index(metric)]
         return across_tasks(
-            finding, self.design, task=task, normalize=normalize, resamples=resamples, rng=rng
+            finding,
+            self.design,
+            self.remarks,
+            task=task,
+            normalize=normalize,
+            resamples=resamples,
+            rng=rng,
         )
 
     def plot(
@@ -218,12 +232,5 @@ def conclude(
         *notes,
     ]
     return BenchmarkResult(
-        data, tuple(filter(None, sentences)), design, tuple(findings), tuple(verdicts)
+        data, tuple(filter(None, sentences)), tuple(notes), design, tuple(findings), tuple(verdicts)
     )
-
-
-def _saved(text: str, path: str | Path | None) -> str:
-    if path is not None:
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(text, encoding="utf-8")
-    return text

@@ -1,20 +1,24 @@
 """What a paper's table holds, before it is written in any format."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from mushin.analysis.digits import shared_rounding
+from mushin.analysis.digits import Rounding, shared_rounding
 from mushin.analysis.findings import Design, Finding
 from mushin.analysis.labels import label_texts
 from mushin.analysis.verdicts import Verdicts, against
-from mushin.core.direction import bare_name
+from mushin.core.direction import Direction, bare_name
+from mushin.stats.estimates import Floats
 
 BETTER, WORSE = "▲", "▽"
 """Unlike in fill as well as in shape, so that neither is taken for the other."""
 
+BEST = "Bold: best."
 ARROWS = {"max": "↑", "min": "↓"}
 Place = tuple[tuple[str, str], ...]
 
@@ -48,6 +52,19 @@ class Layout:
     footnote: str
 
 
+@dataclass(frozen=True)
+class Column:
+    """One metric's numbers, as arrays of group × method. `outcomes` decide the marks."""
+
+    name: str
+    direction: Direction
+    groups: Mapping[str, NDArray[Any]]
+    mean: Floats
+    ci_low: Floats
+    ci_high: Floats
+    outcomes: Floats | None = None
+
+
 def lay_out(
     findings: Sequence[Finding],
     verdicts: Sequence[Verdicts],
@@ -55,37 +72,40 @@ def lay_out(
     reference: int,
     notes: Sequence[str],
 ) -> Layout:
-    """Round, mark and arrange the findings."""
-    dims = list(dict.fromkeys(dim for finding in findings for dim in finding.groups))
-    methods = label_texts(design.methods)
-    columns = [
-        dict(zip(places_of(finding), _cells(finding, against(reference, own, design)), strict=True))
-        for finding, own in zip(findings, verdicts, strict=True)
-    ]
-    nothing = [Cell()] * len(methods)
-    blocks = []
-    for place in dict.fromkeys(place for column in columns for place in column):
-        labels = [dict(place).get(dim, "") for dim in dims]
-        by_method = zip(methods, *(column.get(place, nothing) for column in columns), strict=True)
-        blocks.append(tuple(Row((*labels, name), tuple(cells)) for name, *cells in by_method))
+    """The table of a comparison, marked against the method at `reference`."""
     names = [bare_name(finding.metric) for finding in findings]
     if len(set(names)) < len(names):
         names = [finding.metric for finding in findings]
-    headings = [f"{name} {ARROWS[f.direction]}" for name, f in zip(names, findings, strict=True)]
-    legend = ["Bold: best mean."] * (len(methods) > 1)
+    columns = []
+    for name, finding, own in zip(names, findings, verdicts, strict=True):
+        found, outcomes = finding.estimates, against(reference, own, design)
+        numbers = (found.mean, found.ci_low, found.ci_high, outcomes)
+        columns.append(Column(name, finding.direction, finding.groups, *numbers))
+    legend = [BEST] * (len(design.methods) > 1)
     if any(verdict.family_size for verdict in verdicts):
-        legend.append(
-            f"{BETTER} / {WORSE}: significantly better / worse than {methods[reference]}."
-        )
-    footnote = " ".join([notes[0], *legend, *notes[1:]])
-    return Layout((*dims, design.by), tuple(headings), tuple(blocks), footnote)
+        method = label_texts(design.methods)[reference]
+        legend.append(f"{BETTER} / {WORSE}: significantly better / worse than {method}.")
+    return arrange(columns, design, " ".join([notes[0], *legend, *notes[1:]]))
 
 
-def places_of(finding: Finding) -> list[Place]:
+def arrange(columns: Sequence[Column], design: Design, footnote: str) -> Layout:
+    """Round the columns, and line their groups up."""
+    dims = list(dict.fromkeys(dim for column in columns for dim in column.groups))
+    methods = label_texts(design.methods)
+    filled = [dict(zip(places_of(own.groups), _cells(own), strict=True)) for own in columns]
+    nothing = [Cell()] * len(methods)
+    blocks = []
+    for place in dict.fromkeys(place for own in filled for place in own):
+        labels = [dict(place).get(dim, "") for dim in dims]
+        by_method = zip(methods, *(own.get(place, nothing) for own in filled), strict=True)
+        blocks.append(tuple(Row((*labels, name), tuple(cells)) for name, *cells in by_method))
+    headings = tuple(f"{column.name} {ARROWS[column.direction]}" for column in columns)
+    return Layout((*dims, design.by), headings, tuple(blocks), footnote)
+
+
+def places_of(groups: Mapping[str, NDArray[Any]]) -> list[Place]:
     """Each group's dimensions and labels, as text."""
-    texts = [
-        [(dim, text) for text in _texts(labels.tolist())] for dim, labels in finding.groups.items()
-    ]
+    texts = [[(dim, text) for text in _texts(labels.tolist())] for dim, labels in groups.items()]
     return list(zip(*texts, strict=True)) if texts else [()]
 
 
@@ -95,27 +115,22 @@ def _texts(labels: list[Any]) -> list[str]:
     return [texts[repr(label)] for label in labels]
 
 
-def _cells(finding: Finding, outcomes: np.ndarray) -> Iterator[list[Cell]]:
-    estimates = finding.estimates
+def _cells(column: Column) -> Iterator[list[Cell]]:
     # A bootstrap interval may be lopsided; its longer arm does not overstate the precision.
-    margins = np.maximum(estimates.ci_high - estimates.mean, estimates.mean - estimates.ci_low)
-    merits = estimates.mean * (1 if finding.direction == "max" else -1)
+    margins = np.maximum(column.ci_high - column.mean, column.mean - column.ci_low)
+    merits = column.mean * (1 if column.direction == "max" else -1)
     tops = np.fmax.reduce(merits, axis=1, keepdims=True)
     bests = np.isclose(merits, tops, rtol=1e-14, atol=0) & (merits.shape[1] > 1)
-    for means, own, best, outcome in zip(
-        estimates.mean.tolist(), margins.tolist(), bests.tolist(), outcomes.tolist(), strict=True
-    ):
-        yield [
-            Cell(
-                mean=rounding.digits(mean),
-                margin="" if margin != margin else rounding.digits(margin) if margin else "0",
-                exponent=rounding.exponent,
-                best=is_best,
-                mark=BETTER if verdict > 0 else WORSE if verdict < 0 else "",
-            )
-            if mean == mean
-            else Cell()
-            for rounding, mean, margin, is_best, verdict in zip(
-                shared_rounding(means, own), means, own, best, outcome, strict=True
-            )
-        ]
+    outcomes = np.zeros(merits.shape) if column.outcomes is None else column.outcomes
+    for group, (means, own) in enumerate(zip(column.mean.tolist(), margins.tolist(), strict=True)):
+        yield list(
+            map(_cell, shared_rounding(means, own), means, own, bests[group], outcomes[group])
+        )
+
+
+def _cell(rounding: Rounding, mean: float, margin: float, best: bool, outcome: float) -> Cell:
+    if math.isnan(mean):
+        return Cell()
+    spread = "" if math.isnan(margin) else rounding.digits(margin) if margin else "0"
+    mark = BETTER if outcome > 0 else WORSE if outcome < 0 else ""
+    return Cell(rounding.digits(mean), spread, rounding.exponent, bool(best), mark)

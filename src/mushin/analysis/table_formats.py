@@ -4,11 +4,12 @@ import re
 import textwrap
 import unicodedata
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import pandas as pd
 
 from mushin.analysis import escaping
-from mushin.analysis.table import BETTER, WORSE, Cell, Layout, Row
+from mushin.analysis.table import BEST, BETTER, WORSE, Cell, Layout, Row
 from mushin.core.errors import UsageError
 
 _ABSENT = "–"
@@ -55,7 +56,7 @@ def to_text(layout: Layout) -> str:
         lines.append([*labels, *cells])
     heading, *body = _padded([[escaping.one_line(text) for text in line] for line in lines])
     rule = "─" * _width("  ".join(heading))
-    footnote = escaping.one_line(layout.footnote).replace("Bold: best", "*: best", 1)
+    footnote = escaping.one_line(layout.footnote).replace(BEST, "*: best.", 1)
     table = ["  ".join(heading), rule, *("  ".join(line) for line in body), rule]
     return "\n".join([*map(str.rstrip, table), *textwrap.wrap(footnote, max(len(rule), 80))])
 
@@ -142,6 +143,17 @@ def to_csv(frame: pd.DataFrame, note: str | None = None) -> str:
 
 def _spreadsheet(value: object) -> object:
     return value if value is None or value != value else escaping.spreadsheet(str(value))
+
+
+def written(text: str, path: str | Path | None) -> str:
+    """`text`, which is also saved if there is a `path`."""
+    if path is not None:
+        try:
+            Path(path).parent.mkdir(parents=True, exist_ok=True)
+            Path(path).write_text(text, encoding="utf-8")
+        except OSError as error:
+            raise UsageError(f"Cannot write {path}: {error.strerror}.") from error
+    return text
 
 
 class Table(pd.DataFrame):  # type: ignore[misc]

@@ -113,7 +113,7 @@ def name_rows(ax: Axes, texts: Sequence[str]) -> None:
 
 def rows_size(rows: int, width: float = 6.0) -> tuple[float, float]:
     """The size of a figure that holds `rows`."""
-    return width, 1.3 + 0.34 * rows
+    return width, 1.5 + 0.34 * rows
 
 
 def legend(ax: Axes, lines: Sequence[Any], texts: Sequence[str], title: str) -> None:
@@ -134,10 +134,21 @@ def legend(ax: Axes, lines: Sequence[Any], texts: Sequence[str], title: str) -> 
         shown.set_text(escaping.figure(text))  # As a label, one with a leading _ would be skipped.
 
 
-def caption(ax: Axes, text: str, width: int = 80) -> None:
-    """Say in small print what the marks stand for, and leave the middle title to the user."""
-    wrapped = "\n".join(map(escaping.figure, textwrap.wrap(text, width)))
-    ax.set_title(wrapped, loc="left", fontsize="x-small", color=GREY)
+def caption(ax: Axes, text: str) -> None:
+    """Say in small print, under the x axis, what the marks stand for."""
+    ax.annotate(
+        "\n".join(map(escaping.figure, textwrap.wrap(text, 64))),
+        xy=(0.5, 0),
+        xycoords=("axes fraction", ax.xaxis.label),
+        xytext=(0, -4),
+        textcoords="offset points",
+        ha="center",
+        va="top",
+        fontsize="x-small",
+        color=GREY,
+        annotation_clip=False,
+        gid="caption",
+    )
 
 
 def metric_title(metric: str, direction: Direction) -> str:

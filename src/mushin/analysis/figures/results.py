@@ -76,7 +76,7 @@ def row_names(finding: Finding, design: Design, names: list[str] | None = None) 
     """A label for each group and method, or each group and name."""
     rows = [
         ", ".join([*(f"{dim}={label}" for dim, label in place), name])
-        for place in places_of(finding)
+        for place in places_of(finding.groups)
         for name in (label_texts(design.methods) if names is None else names)
     ]
     if len(rows) > MOST_ROWS:

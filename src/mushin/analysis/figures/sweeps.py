@@ -239,7 +239,13 @@ def _heat_map(means: _Means, along: str, up: str, ax: Axes) -> Axes:
             dark = np.dot(image.to_rgba(value)[:3], (0.3, 0.59, 0.11)) < 0.5
             ink = "white" if dark else "black"
             ax.text(
-                column, row, f"{value:.3g}", ha="center", va="center", color=ink, size="x-small"
+                column,
+                row,
+                f"{value:#.3g}".rstrip("."),
+                ha="center",
+                va="center",
+                color=ink,
+                size="x-small",
             )
     _name_columns(ax, labels_of(grid, along))
     stride = math.ceil(grid.shape[0] / _MOST_TICKS)

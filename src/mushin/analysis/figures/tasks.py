@@ -30,8 +30,7 @@ def plot_aggregate(tasks: "ManyTasks", statistic: str, ax: Axes | None) -> Axes:
         for row, own in enumerate(found.reshape(-1, 3)):
             drawing.whisker(ax, row, *own, drawing.style_of(row % len(methods)))
         drawing.name_rows(ax, rows)
-        direction = "min" if statistic == "optimality_gap" else finding.direction
-        ax.set_xlabel(drawing.metric_title(title, direction))
+        ax.set_xlabel(drawing.metric_title(title, tasks.direction_of(statistic)))
     else:
         ax, x = drawing.axes_for(ax), finding.groups[along]
         lines = [

@@ -1,0 +1,153 @@
+"""A CSV of results as a tidy DataFrame: numbers as people write them, and checked labels."""
+
+import math
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from mushin.analysis.csv_files import read_text_table
+from mushin.core.errors import UsageError
+
+_GAPS = frozenset(["", "na", "n/a", "#n/a", "null", "-", "–", "—"])
+_WORDS = {"true": True, "false": False, "inf": math.inf, "-inf": -math.inf}
+_SPACED = re.compile(r"[+-]?\d{1,3}([ '’]\d{3})+([.,]\d+)?")
+_EITHER_WAY = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}%?")
+_WRITTEN = {
+    decimal: re.compile(
+        rf"[+-]?(([1-9]\d{{0,2}}(\{group}\d{{3}})+|\d+)(\{decimal}\d*)?|\{decimal}\d+)"
+        r"([eE][+-]?\d+)?%?",
+        re.ASCII,
+    )
+    for decimal, group in (".,", ",.")
+}
+_TYPOGRAPHY = str.maketrans({"−": "-", "\u00a0": " ", "\u202f": " ", "\u200b": ""})
+
+
+def read_results(
+    path: str | Path,
+    *,
+    by: str,
+    counters: Sequence[str],
+    decimal: str | None = None,
+    encoding: str | None = None,
+) -> pd.DataFrame:
+    """Read one row a run, or a row a step.
+
+    Args:
+        path: The file.
+        by: The column of the methods, which stays text.
+        counters: The columns that number seeds and steps, if they are there.
+        decimal: `"."` or `","`. By default the file's other numbers settle what 1,234 means.
+        encoding: By default UTF-8, or what a byte order mark says.
+    """
+    texts = read_text_table(path, columns=[by, *counters], encoding=encoding)
+    separator = texts.attrs["separator"]
+    texts = texts.map(str.strip)
+    if texts.shape[1] > 2:  # A lone field is a remark, such as a note under the table.
+        texts = texts[(texts != "").sum(axis=1) > 1]
+    spellings = {name: {x: _plain(x) for x in texts[name].unique()} for name in texts if name != by}
+    decimal = decimal or _decimal_mark(spellings, separator)
+    frame = texts.assign(
+        **{name: _column(texts[name], own, decimal, path) for name, own in spellings.items()}
+    )
+    present = [name for name in counters if name in frame]
+    if by in frame:
+        _check_labels(texts, frame, by, present, path)
+    return frame.reset_index(drop=True)
+
+
+def _plain(text: str) -> str:
+    text = text.translate(_TYPOGRAPHY).strip().replace(" %", "%")
+    return re.sub("[ '’]", "", text) if _SPACED.fullmatch(text) else text
+
+
+def _decimal_mark(spellings: dict[str, dict[str, str]], separator: str) -> str | None:
+    """The mark that the file's unmistakable numbers use; `None` if they do not settle it."""
+    marks = {
+        mark
+        for own in spellings.values()
+        for text in own.values()
+        for mark in _WRITTEN
+        if mark in text
+        and _WRITTEN[mark].fullmatch(text)
+        and not _WRITTEN[_other(mark)].fullmatch(text)
+    }
+    if len(marks) == 1:
+        return marks.pop()
+    commas = any(
+        "," in x and _EITHER_WAY.fullmatch(x) for own in spellings.values() for x in own.values()
+    )
+    return None if marks or commas or separator == ";" else "."
+
+
+def _other(mark: str) -> str:
+    return "," if mark == "." else "."
+
+
+def _column(
+    texts: pd.Series, spellings: dict[str, str], decimal: str | None, path: str | Path
+) -> pd.Series:
+    values = {text: _value(plain, decimal) for text, plain in spellings.items()}
+    numbers = [
+        text for text, value in values.items() if not isinstance(value, str) and value == value
+    ]
+    words = [text for text, value in values.items() if isinstance(value, str)]
+    fractions = any(isinstance(values[text], float) for text in numbers)
+    if words and not fractions and texts.isin(numbers).sum() < texts.isin(words).sum():
+        return texts.mask(texts == "")  # Names or hashes, a few of them all digits.
+
+    def refuse(text: str, problem: str) -> UsageError:
+        line = texts.index[texts == text][0]
+        return UsageError(f"{path}, line {line}, column {texts.name!r}: {text!r} {problem}")
+
+    percentages = any(spellings[text].endswith("%") for text in numbers)
+    for text in numbers:
+        if decimal is None and _EITHER_WAY.fullmatch(spellings[text]):
+            raise refuse(text, "may be a fraction or thousands. Set `decimal` to '.' or ','.")
+        if percentages and not spellings[text].endswith("%") and abs(values[text]) > 1:
+            raise refuse(text, "stands among percentages. Write % on all of them, or on none.")
+    return pd.Series([values[text] for text in texts], texts.index, dtype=object).infer_objects()
+
+
+def _value(text: str, decimal: str | None) -> Any:
+    """A number, NaN for a gap, or else the text. `nan` stays text, as it is no mere gap."""
+    for mark in (decimal or ".", _other(decimal or ".")):
+        if _WRITTEN[mark].fullmatch(text):
+            digits = text.replace(_other(mark), "").replace(mark, ".")
+            if digits.endswith("%"):
+                return float(digits[:-1]) / 100
+            return (
+                int(digits) if digits.lstrip("+-").isdigit() and len(digits) < 30 else float(digits)
+            )
+    return np.nan if text.lower() in _GAPS else _WORDS.get(text.lower(), text)
+
+
+def _check_labels(
+    texts: pd.DataFrame, frame: pd.DataFrame, by: str, counters: Sequence[str], path: str | Path
+) -> None:
+    for name in (by, *counters):
+        if (empty := texts[name] == "").any():
+            raise UsageError(
+                f"{path}, line {empty.idxmax()}, has no {name}. Fill it in, or remove the row "
+                "if it is no run, such as a total."
+            )
+    for name in counters:
+        is_text = frame[name].map(lambda value: isinstance(value, str))
+        if is_text.any() and not is_text.all():
+            raise UsageError(
+                f"{path}, line {is_text.idxmax()}, has {texts[name][is_text.idxmax()]!r} where the "
+                f"other rows have a {name} number. Remove the row if it is no run, such as a mean."
+            )
+    # Two spellings that never share a seed are more likely one method than two.
+    runs = frame[[by, *counters[:1]]].drop_duplicates()
+    for _, own in runs.groupby(runs[by].str.casefold(), sort=False):
+        if own[by].nunique() > 1 and not (counters and own[counters[0]].duplicated().any()):
+            first, second = own[by].unique()[:2]
+            raise UsageError(
+                f"{path}, line {(own[by] == second).idxmax()}, has {second!r} where an earlier row "
+                f"has {first!r}. Spell them alike, or tell them apart by more than letter case."
+            )
