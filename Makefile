@@ -3,9 +3,10 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 PEERS := .venv-peers
+INTEGRATION := .venv-integration
 TORCH := torch==2.13.0
 
-.PHONY: help demo test lint check format bench lock
+.PHONY: help demo test test-integration lint check format bench lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s%s\n", $$1, $$2}' Makefile
@@ -15,6 +16,9 @@ demo: .venv/.examples ## Sweep three optimizers on MNIST and print the table
 
 test: .venv/.all ## Run the tests
 	$(BIN)/pytest -n auto
+
+test-integration: $(INTEGRATION)/.ready ## Test against Slurm, Dask, LaTeX, torch and a real model
+	$(INTEGRATION)/bin/pytest -m integration tests/integration
 
 lint: .venv/.all ## Check style, types, spelling and layers
 	$(BIN)/ruff check .
@@ -46,6 +50,14 @@ $(UV):
 
 .venv/.all: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --quiet --locked --inexact --python $(PYTHON) --all-extras
+	@touch $@
+
+# torch comes by pip, outside the lock file, so that `make test` never pays for it.
+$(INTEGRATION)/.ready: pyproject.toml uv.lock | $(UV)
+	$(PYTHON) -m venv $(INTEGRATION)
+	$(INTEGRATION)/bin/pip install --quiet $(TORCH) torchmetrics
+	UV_PROJECT_ENVIRONMENT=$(INTEGRATION) $(UV) sync --quiet --locked --inexact \
+		--python $(INTEGRATION)/bin/python --all-extras --group integration
 	@touch $@
 
 # mushin-py has our import name, so the peers live in an environment of their own.

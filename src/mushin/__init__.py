@@ -13,8 +13,20 @@ import importlib
 TYPE_CHECKING = False  # Importing `typing` would cost more than the rest of `import mushin`.
 
 if TYPE_CHECKING:
+    from mushin.analysis.files import load as load
+    from mushin.analysis.files import save as save
+    from mushin.analysis.selection import select_best as select_best
+    from mushin.benchmark.comparison import compare as compare
+    from mushin.benchmark.registry import get_task as get_task
+    from mushin.benchmark.registry import list_tasks as list_tasks
+    from mushin.benchmark.registry import register_task as register_task
+    from mushin.benchmark.task import Task as Task
     from mushin.core.errors import CodeChangedError as CodeChangedError
     from mushin.core.errors import IncompleteSweepError as IncompleteSweepError
+    from mushin.engine.cells import cell_dir as cell_dir
+    from mushin.engine.config.markers import hydra_list as hydra_list
+    from mushin.engine.config.markers import multirun as multirun
+    from mushin.workflows.decorator import sweep as sweep
 
 __version__ = "0.1.0"
 
@@ -22,6 +34,18 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "CodeChangedError": "core.errors",
     "IncompleteSweepError": "core.errors",
+    "Task": "benchmark.task",
+    "cell_dir": "engine.cells",
+    "compare": "benchmark.comparison",
+    "get_task": "benchmark.registry",
+    "hydra_list": "engine.config.markers",
+    "list_tasks": "benchmark.registry",
+    "load": "analysis.files",
+    "multirun": "engine.config.markers",
+    "register_task": "benchmark.registry",
+    "save": "analysis.files",
+    "select_best": "analysis.selection",
+    "sweep": "workflows.decorator",
 }
 __all__ = sorted(_MODULE_OF)
 

@@ -1,0 +1,147 @@
+"""The cell that is running, and the folder that it gets if it asks for one."""
+
+import contextlib
+from contextvars import ContextVar
+from dataclasses import dataclass
+from pathlib import Path
+
+from mushin.core.code import Code, changed_names
+from mushin.core.errors import UsageError
+from mushin.core.scalars import to_plain
+from mushin.store.checkpoints import last_checkpoint
+from mushin.store.folder import Run, file_name, read_json, write_json
+from mushin.store.provenance import SUMMARY, read_provenance
+
+_CONFIG = "config.yaml"
+_LOCK = ".mushin_lock"
+
+
+@dataclass(frozen=True)
+class Resume:
+    """What a task with a `mushin_resume` parameter gets.
+
+    Attributes:
+        dir: The cell's folder. A resume gives the same one to the same cell and code.
+        is_resume: Whether an earlier attempt had this folder.
+        last_ckpt: The latest checkpoint in the folder, or in a folder directly in it: the one with
+            the highest number in its name, or else the one written last.
+        attempt: 1 the first time, 2 the next.
+
+    Example:
+        >>> @mushin.sweep
+        ... def experiment(seed, mushin_resume):
+        ...     state = restore(mushin_resume.last_ckpt) if mushin_resume.last_ckpt else init(seed)
+        ...     return train(state, save_in=mushin_resume.dir)
+    """
+
+    dir: Path
+    is_resume: bool
+    last_ckpt: Path | None
+    attempt: int
+
+
+class RunningCell:
+    """The cell that a writer is at. One object serves all its cells, as most ask for nothing.
+
+    Attributes:
+        run: The run that the cell is in.
+        cell: The cell's position in the run's grid.
+        folder: The cell's folder, once it was asked for.
+    """
+
+    def __init__(self, run: Run, *, resume: bool) -> None:
+        self.run = run
+        self.cell = -1
+        self.folder: Path | None = None
+        self._resume = resume
+        self._attempt = 0
+        self._held = contextlib.ExitStack()
+
+    def open_folder(self) -> Path:
+        """Make the cell's folder, or take over that of an unfinished attempt."""
+        if self.folder is None:
+            grid = self.run.grid
+            parent = self.run.sweep_folder / "cells" / grid.identity_of(self.cell)
+            code = self._code()
+            self.folder, self._attempt = self._claim(parent, code)
+            config = grid.config_at(self.cell)
+            (self.folder / _CONFIG).write_text(_as_yaml(config), encoding="utf-8")
+            own = {"attempt": self._attempt, "code": code}
+            write_json(self.folder / SUMMARY, read_provenance(self.run.path) | own)
+        return self.folder
+
+    def resume_point(self) -> Resume:
+        """The argument for `mushin_resume`."""
+        folder = self.open_folder()
+        return Resume(folder, self._attempt > 1, last_checkpoint(folder), self._attempt)
+
+    def close_folder(self) -> str | None:
+        """Let go of the cell's folder, and return its path within the sweep folder."""
+        folder, self.folder = self.folder, None
+        self._held.close()
+        return None if folder is None else folder.relative_to(self.run.sweep_folder).as_posix()
+
+    def _code(self) -> Code:
+        code = dict(self.run.code)
+        for each in self.run.grid.parameters:
+            own = each.code.get(each.keys[self.run.grid.positions(each, self.cell)], {})
+            code |= {f"{each.name}: {name}": digest for name, digest in own.items()}
+        return code
+
+    def _claim(self, parent: Path, code: Code) -> tuple[Path, int]:
+        for summary in sorted(parent.glob(f"*/{SUMMARY}"), reverse=True):
+            earlier = read_json(summary)
+            may_continue = self._resume or earlier["run"] == self.run.name  # Slurm requeued it.
+            unchanged = not changed_names(earlier["code"], code)
+            if may_continue and unchanged and self._lock(summary.parent):
+                return summary.parent, earlier["attempt"] + 1
+        labels = ",".join(f"{k}={v}" for k, v in self.run.grid.labels_at(self.cell).items())
+        folder = parent / file_name(f"{self.run.name}-{labels}")
+        folder.mkdir(parents=True, exist_ok=True)
+        self._lock(folder)
+        return folder, 1
+
+    def _lock(self, folder: Path) -> bool:
+        """False if a live process is writing checkpoints there."""
+        from filelock import FileLock, Timeout
+
+        try:
+            self._held.enter_context(FileLock(folder / _LOCK, blocking=False))
+        except Timeout:
+            return False
+        except (NotImplementedError, OSError):  # Some cluster file systems have no locks.
+            pass
+        return True
+
+
+running_cell: ContextVar[RunningCell | None] = ContextVar("running_cell", default=None)
+
+
+def cell_dir() -> Path:
+    """The running cell's own folder, for checkpoints and other files. It is made on first use.
+
+    Example:
+        >>> @mushin.sweep
+        ... def experiment(seed):
+        ...     np.save(mushin.cell_dir() / "weights.npy", train(seed))
+        ...     return {"folder": mushin.cell_dir()}
+    """
+    cell = running_cell.get()
+    if cell is None:
+        raise UsageError(
+            "cell_dir() is for a task that run(...) is running, on the task's own thread and not "
+            "under jit=. For one cell, call run with plain values."
+        )
+    return cell.open_folder()
+
+
+def _as_yaml(config: dict[str, object]) -> str:
+    import yaml
+
+    def plain(label: object) -> object:
+        if isinstance(label, list):
+            return [plain(each) for each in label]
+        return str(label) if isinstance(label, complex) else to_plain(label)
+
+    labels = {name: plain(label) for name, label in config.items()}
+    return str(yaml.safe_dump(labels, sort_keys=False, allow_unicode=True))

@@ -1,0 +1,1 @@
+"""Knowing values by their content, and code by what it does."""

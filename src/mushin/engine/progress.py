@@ -1,0 +1,83 @@
+"""Telling the user, and `mushin ls`, how far a run has got."""
+
+import math
+import sys
+import time
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from mushin.core.wording import printable
+from mushin.engine.cells import running_cell
+from mushin.store.provenance import write_progress
+
+_SECONDS_BETWEEN_FILES = 2.0
+
+
+class Progress:
+    """Counts cells. A bar shows in terminals and notebooks, and never in a log."""
+
+    def __init__(
+        self,
+        run_path: Path,
+        title: str,
+        *,
+        total: int,
+        finished: int,
+        to_run: int,
+        show: bool | None,
+    ) -> None:
+        self.completed = finished
+        self.failed = 0
+        self._run_path = run_path
+        self._total = total
+        self._due = -math.inf
+        if show is None:
+            show = running_cell.get() is None and (_in_notebook() or _in_terminal())
+        self._bar = _bar(title, finished, finished + to_run) if show and to_run else None
+        self.report(0, 0)
+
+    def report(self, completed: int, failed: int) -> None:
+        """Count more cells."""
+        self.completed += completed
+        self.failed += failed
+        if self._bar is not None:
+            if failed:
+                self._bar.set_postfix_str(f"{self.failed} failed", refresh=False)
+            self._bar.update(completed + failed)
+        if time.monotonic() >= self._due:
+            self._write("running")
+
+    def close(self, state: str) -> None:
+        """End the bar, and leave the last counts."""
+        if self._bar is not None:
+            self._bar.close()
+        self._write(state)
+
+    def _write(self, state: str) -> None:
+        counts = {"total": self._total, "completed": self.completed, "failed": self.failed}
+        write_progress(self._run_path, {"state": state, "updated": time.time()} | counts)
+        self._due = time.monotonic() + _SECONDS_BETWEEN_FILES
+
+
+def _in_terminal() -> bool:
+    return sys.stderr is not None and sys.stderr.isatty()
+
+
+def _in_notebook() -> bool:
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    return hasattr(shell, "kernel")
+
+
+def _bar(title: str, initial: int, total: int) -> Any:
+    import tqdm
+
+    settings = {"desc": printable(title), "initial": initial, "total": total, "unit": "cell"}
+    settings |= {"postfix": "0 failed", "miniters": 1}
+    if not _in_notebook():
+        return tqdm.tqdm(dynamic_ncols=True, **settings)
+    if find_spec("ipywidgets") is None:
+        return tqdm.tqdm(file=sys.stdout, **settings)  # A notebook paints stderr red.
+    import tqdm.notebook
+
+    return tqdm.notebook.tqdm(**settings)

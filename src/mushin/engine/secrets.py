@@ -1,0 +1,44 @@
+"""Keeping API keys and passwords out of everything that a sweep writes."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+HIDDEN = "<hidden>"
+
+# Not `key` or any `*_token`: JAX has random keys, and tokenizers have an `eos_token`.
+_SECRET_NAME = re.compile(
+    r"(^|[._-])(api_?key|(secret|access|private|openai|anthropic|wandb)_?key|secret|passw(or)?d"
+    r"|(api|access|auth|bearer|hf|hub|gh|github|session|slack)_?token|credentials|authorization)$",
+    re.IGNORECASE,
+)
+_SECRET_VARIABLE = re.compile(r"(^|_)(KEY|TOKEN|SECRET|PASSWORD)(_|$)", re.IGNORECASE)
+_SHORTEST_SECRET = 8
+
+
+def is_secret(name: object, value: object) -> bool:
+    """Whether a parameter, constant or key of this name holds a credential."""
+    return isinstance(value, str) and isinstance(name, str) and bool(_SECRET_NAME.search(name))
+
+
+def is_secret_variable(name: str) -> bool:
+    """Whether the environment variable of this name holds a credential."""
+    return bool(_SECRET_VARIABLE.search(name) or _SECRET_NAME.search(name))
+
+
+class Scrubber:
+    """Hides the credentials in the environment, and among `values`, wherever a text has them."""
+
+    def __init__(self, values: Mapping[str, Any]) -> None:
+        secrets = [value for name, value in os.environ.items() if is_secret_variable(name)]
+        secrets += [value for name, value in values.items() if is_secret(name, value)]
+        self._secrets = sorted(
+            (each for each in secrets if len(each) >= _SHORTEST_SECRET), key=len, reverse=True
+        )
+
+    def __call__(self, text: str) -> str:
+        """`text`, fit to be written."""
+        for secret in self._secrets:
+            text = text.replace(secret, HIDDEN)
+        return text if text.isascii() else text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,35 @@
+"""Finding the checkpoints in a cell's folder."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+_CHECKPOINT = re.compile(
+    r"\d+|(ckpt|checkpoint|step|epoch)[_=.-]?\d.*"
+    r"|.*\.(ckpt|pt|pth|msgpack|safetensors|npz|pkl|joblib|eqx|keras|h5)",
+    re.IGNORECASE,
+)
+_UNFINISHED = re.compile(r"^\.|(^|[._-])(tmp|partial)([._-]|$)")
+_ORBAX_MARK = "_CHECKPOINT_METADATA"
+
+
+def last_checkpoint(folder: Path) -> Path | None:
+    """The latest of `checkpoints_in(folder)`."""
+    return max(checkpoints_in(folder), key=checkpoint_order, default=None)
+
+
+def checkpoint_order(path: Path) -> tuple[list[int], int]:
+    """Sorts checkpoints by the numbers in their names, then by age."""
+    stem = path.name if path.is_dir() else path.stem
+    return [int(each) for each in re.findall(r"\d+", stem)], path.stat().st_mtime_ns
+
+
+def checkpoints_in(folder: Path, *, depth: int = 1) -> Iterator[Path]:
+    """The finished checkpoints in a cell's folder, known by their names."""
+    for path in folder.iterdir():
+        if _UNFINISHED.search(path.name):
+            continue
+        if _CHECKPOINT.fullmatch(path.name) or (path / _ORBAX_MARK).exists():
+            yield path
+        elif depth and path.is_dir():
+            yield from checkpoints_in(path, depth=depth - 1)
