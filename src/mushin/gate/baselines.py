@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import tempfile
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -12,7 +13,6 @@ from typing import Any
 import filelock
 import msgspec
 import numpy as np
-import platformdirs
 
 from mushin.core.errors import StoreError, UsageError
 from mushin.core.files import replacing
@@ -140,7 +140,7 @@ def _unique_keys(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
 
 def _step(key: str) -> float:
     try:
-        return msgspec.json.decode(key, type=int | float)  # type: ignore[no-any-return]
+        return msgspec.json.decode(key, type=int | float)
     except msgspec.DecodeError:
         raise ValueError(f"the step {key!r} is no number") from None
 
@@ -155,11 +155,10 @@ def require_writable(path: Path) -> None:
 def write(path: Path, changes: Mapping[str, Baseline | None]) -> None:
     """Set some benchmarks' baselines, or remove them with None. Other lines stay as they are."""
     path = path.resolve()
+    # The lock lies outside the project, where git does not see it.
+    lock = f"mushin-{os.getuid()}-{hashlib.sha256(bytes(path)).hexdigest()[:16]}.lock"
     try:
-        # The lock lies outside the project, where git does not see it.
-        locks = platformdirs.user_cache_path("mushin") / "locks"
-        locks.mkdir(parents=True, exist_ok=True)
-        with filelock.FileLock(locks / hashlib.sha256(bytes(path)).hexdigest()):
+        with filelock.FileLock(Path(tempfile.gettempdir(), lock)):
             baselines = sorted({**read(path), **changes}.items())
             path.parent.mkdir(parents=True, exist_ok=True)
             with replacing(path) as scratch:

@@ -1,6 +1,7 @@
 """A verdict as a picture."""
 
 import math
+from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -29,7 +30,7 @@ def draw(verdict: Verdict, most: int) -> Figure:
     rows = math.ceil(len(kept) / columns)
     size = (max(5.5, 3.8 * columns), 2.9 * rows + 0.8)
     figure = plt.figure(figsize=size, layout="constrained")
-    handles = {}
+    handles: dict[str, Any] = {}
     for number, (name, slots) in enumerate((each for each in curves if each[0] in kept), 1):
         axes = figure.add_subplot(rows, columns, number)
         _panel(axes, slots)
@@ -39,7 +40,7 @@ def draw(verdict: Verdict, most: int) -> Figure:
         }
     shown = f"\nthe worst {len(kept)} of {len(curves)} curves" if len(kept) < len(curves) else ""
     figure.suptitle(f"{'PASS' if verdict.passed else 'FAIL'}   {evidence_line(verdict)}{shown}")
-    figure.legend(handles.values(), handles, loc="outside lower center", ncols=4, frameon=False)
+    figure.legend(handles=handles.values(), loc="outside lower center", ncols=4, frameon=False)
     return figure
 
 

@@ -130,6 +130,18 @@ class VanishedError(UsageError):
     """The current run lacks a slot that the baseline has."""
 
 
+def paired_with(baseline: Scores, current: Scores) -> Scores:
+    """The current scores in the baseline's slots, all of which must be there."""
+    current = current.at(baseline.named_like(current).slots)
+    # A run that diverged may well end early, and that is a regression.
+    diverged = (current.logged & ~np.isfinite(current.values)).any()
+    if not current.logged.all() and not diverged:
+        raise VanishedError(
+            f"The baseline has scores that this run lacks: {current.describe(~current.logged)}."
+        )
+    return current
+
+
 def judge(
     baseline: Scores,
     first_seeds: Callable[[int], Scores],
@@ -137,23 +149,13 @@ def judge(
     *,
     stop_early: bool = False,
 ) -> Verdict:
-    """Judge the scores that `first_seeds` gives, on that many of the baseline's seeds.
-
-    It is asked for the same seeds more than once, so it must keep what it has run.
-    """
+    """Judge the scores that `first_seeds` gives, on that many of the baseline's seeds."""
     seeds = len(baseline.seeds)
     baseline = baseline.named_like(first_seeds(looks(seeds)[0] if stop_early else seeds))
     worse = baseline.worse
 
     def signed(count: int) -> Floats:
-        current = first_seeds(count).at(baseline.slots)
-        # A run that diverged may well end early, and that is a regression.
-        diverged = (current.logged & ~np.isfinite(current.values)).any()
-        if not current.logged.all() and not diverged:
-            raise VanishedError(
-                f"The baseline has scores that this run lacks: {current.describe(~current.logged)}."
-            )
-        return current.values * worse
+        return paired_with(baseline, first_seeds(count)).values * worse
 
     decision = decide(
         baseline.values * worse, signed, baseline.curves, rules, stop_early=stop_early

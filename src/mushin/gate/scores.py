@@ -72,8 +72,8 @@ class Scores:
         scores = cls(seeds, tuple(slots), np.hstack(values), np.hstack(logged))
         return scores.where(scores.logged.any(axis=0))
 
-    def where(self, keep: Flags) -> "Scores":
-        """Some of the slots."""
+    def where(self, keep: Any) -> "Scores":
+        """The slots that the mask `keep` marks."""
         slots = tuple(itertools.compress(self.slots, keep))
         return Scores(self.seeds, slots, self.values[:, keep], self.logged[:, keep])
 
@@ -91,17 +91,6 @@ class Scores:
         values = np.pad(self.values, spare, constant_values=np.nan)
         return Scores(
             self.seeds, tuple(slots), values[:, columns], np.pad(self.logged, spare)[:, columns]
-        )
-
-    def joined(self, more: "Scores") -> "Scores":
-        """With the seeds of `more` below. For slots without labels, which have an order."""
-        slots = sorted({*self.slots, *more.slots})
-        top, bottom = self.at(slots), more.at(slots)
-        return Scores(
-            top.seeds + bottom.seeds,
-            top.slots,
-            np.vstack([top.values, bottom.values]),
-            np.vstack([top.logged, bottom.logged]),
         )
 
     def flattened(self) -> "Scores":

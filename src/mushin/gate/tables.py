@@ -50,8 +50,15 @@ def more_row(left_out: int, columns: int) -> Rows:
 
 
 def mean_and_sd(mean: float, sd: float) -> str:
-    """`0.921±0.004`."""
-    return f"{mean:.4g}±{sd:.2g}" if math.isfinite(mean) else f"{mean}"
+    """`0.9210±0.0040`."""
+    return f"{figure(mean, 4)}±{figure(sd, 2)}" if math.isfinite(mean) else f"{mean}"
+
+
+def figure(value: float, digits: int) -> str:
+    """`value` to that many digits, zeros included; thousands are written out."""
+    if value == 0 or 10 ** (digits - 1) <= abs(value) < 1e7:
+        return f"{value:.0f}"
+    return f"{value:#.{digits}g}"
 
 
 def percent(change: float) -> str:

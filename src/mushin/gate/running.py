@@ -1,0 +1,181 @@
+"""Running a benchmark's seeds on the sweep engine, until they settle a question.
+
+All seeds go into one run, which is cut short. So workers start once, and none waits for a batch.
+"""
+
+import functools
+import math
+import os
+import tempfile
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import platformdirs
+import tqdm
+import xarray as xr
+
+from mushin.core.errors import MushinError, ResultError
+from mushin.core.names import COMPLETED, STATUS, STEP
+from mushin.core.wording import describe_cell, printable
+from mushin.engine.config.markers import multirun
+from mushin.engine.driver import Driver
+from mushin.engine.job import Report
+from mushin.engine.launchers.choice import launch
+from mushin.engine.options import RunOptions
+from mushin.engine.plan import plan_sweep
+from mushin.gate.discovery import Benchmark
+from mushin.gate.outcome import SeedError
+from mushin.gate.request import Request
+from mushin.gate.scores import SEED, metrics_of, require_directions
+from mushin.store.folder import start_run
+from mushin.store.results import Results
+from mushin.workflows.decorator import Sweep
+
+T = TypeVar("T")
+
+FirstSeeds = Callable[[int], xr.Dataset]
+"""Gives the results of that many seeds, counted from the first."""
+
+
+def run_until(
+    conclude: Callable[[FirstSeeds], T],
+    benchmark: Benchmark,
+    seeds: Sequence[Any],
+    request: Request,
+) -> T:
+    """Run `seeds` in order until `conclude` returns or raises.
+
+    `conclude` is broken off when it asks for seeds that have not run, and called anew once they
+    have. It must have no side effects before its last question.
+    """
+    task, options = _task_and_options(benchmark, request)
+    # A cluster's nodes see the home folder, but not this machine's temporary one.
+    parent = options.launcher and platformdirs.user_cache_path("mushin", ensure_exists=True)
+    with (
+        benchmark.scope.entered(),
+        tempfile.TemporaryDirectory(
+            prefix="gate-", dir=parent, ignore_cleanup_errors=True
+        ) as folder,
+    ):
+        plan = plan_sweep(task, {SEED: multirun(list(seeds))})
+        driver = _WatchedDriver(plan, options.updated({"working_dir": folder}))
+        with tqdm.tqdm(
+            desc=printable(benchmark.name),
+            total=plan.grid.size,
+            unit="seed",
+            leave=False,
+            disable=None if request.progress else True,
+        ) as bar:
+            return _Watch(conclude, driver, bar).conclusion()
+
+
+def _task_and_options(benchmark: Benchmark, request: Request) -> tuple[Any, RunOptions]:
+    function = benchmark.function
+    if isinstance(function, Sweep):
+        task, options = function.task, function.run_options
+    else:
+        task, options = _as_task(function), RunOptions()
+    # Stored results could come from other data or another environment, so none are reused.
+    changes: dict[str, Any] = {"resume": False, "on_error": "raise", "sample": None}
+    for workers in (benchmark.workers, request.workers):
+        if workers is not None:
+            changes["workers"] = workers
+    if benchmark.jit:
+        changes["jit"] = [SEED] if benchmark.jit is True else benchmark.jit
+    return task, options.updated(changes)
+
+
+def _as_task(function: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """A function written for pybench, which gets its seed by position and no other argument."""
+
+    def task(seed: Any) -> Any:
+        result = function(seed)
+        if isinstance(result, Mapping) and np.ndim(result.get(STEP, [])) == 0:
+            result = _as_metric(STEP, result)
+        if isinstance(result, list):
+            return [_as_metric(SEED, row) for row in result]
+        return _as_metric(SEED, result)
+
+    return task
+
+
+def _as_metric(name: str, result: Any) -> Any:
+    """To pybench this name is a metric like any other; to a sweep it is a dimension."""
+    if not isinstance(result, Mapping) or name not in result:
+        return result
+    return {f"max:{key}" if key == name else key: value for key, value in result.items()}
+
+
+class _WatchedDriver(Driver):
+    """A driver of a run that nobody keeps, which tells of each cell as it ends."""
+
+    def run_watched(self, report: Report) -> None:
+        plan = self.plan
+        folder = Path(os.fspath(self.options.working_dir or ""))
+        self._run = start_run(folder, plan.signature.task, plan.grid, plan.code, ())
+        launch(plan, self.options, self._job(self._run, math.inf), self.to_run, report)
+
+    def so_far(self) -> Results:
+        runs = [] if self._run is None else [self._run]
+        return Results.read(self._finished.folder, self.plan.grid, runs)
+
+
+class _NotYet(Exception):
+    """Seeds were asked for that are still to run."""
+
+
+class _Settled(BaseException):
+    """Ends the run. Like Ctrl-C, it passes through the engine's handling of failed cells."""
+
+
+class _Watch(Generic[T]):
+    """Tries to conclude whenever the seeds that it waits for may be there."""
+
+    def __init__(
+        self, conclude: Callable[[FirstSeeds], T], driver: _WatchedDriver, bar: Any
+    ) -> None:
+        self._conclude, self._driver, self._bar = conclude, driver, bar
+        self._completed, self._awaited = 0, 1
+        self._ending: list[T] | Exception = []
+
+    def conclusion(self) -> T:
+        try:
+            with suppress(_Settled):
+                self._driver.run_watched(self._count)
+                self._try()
+        except Exception as error:
+            for failure in self._driver.so_far().failures():
+                trace = "" if isinstance(error, MushinError) else failure["traceback"]
+                text = str(error) if isinstance(error, ResultError) else failure["error"]
+                raise SeedError(f"{describe_cell(failure['params'])}: {text}", trace) from error
+            raise
+        if isinstance(self._ending, Exception):
+            raise self._ending
+        return self._ending[0]
+
+    def _count(self, completed: int, failed: int) -> None:
+        self._bar.update(completed)
+        self._completed += completed
+        if completed and not failed and self._completed >= self._awaited:
+            self._try()
+
+    def _try(self) -> None:
+        try:
+            data = self._driver.so_far().to_xarray()
+            self._ending = [self._conclude(functools.partial(self._first, data))]
+        except _NotYet:
+            return
+        except Exception as error:
+            self._ending = error
+        raise _Settled
+
+    def _first(self, data: xr.Dataset, count: int) -> xr.Dataset:
+        data = data.isel({SEED: slice(count)})
+        if (data[STATUS] != COMPLETED).any():
+            self._awaited = data[STATUS].size
+            raise _NotYet
+        require_directions([str(name) for name in metrics_of(data)])
+        return data
