@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,8 @@ import pandas as pd
 from mushin.analysis.csv_files import read_text_table
 from mushin.core.errors import UsageError
 
+_BLANKS = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
+_TOTALS = ("total", "totals", "grand total", "sum", "average")
 _GAPS = frozenset(["", "na", "n/a", "#n/a", "null", "-", "–", "—"])
 _WORDS = {"true": True, "false": False, "inf": math.inf, "-inf": -math.inf}
 _SPACED = re.compile(r"[+-]?\d{1,3}([ '’]\d{3})+([.,]\d+)?")
@@ -46,7 +49,7 @@ def read_results(
     """
     texts = read_text_table(path, columns=[by, *counters], encoding=encoding)
     separator = texts.attrs["separator"]
-    texts = texts.map(str.strip)
+    texts = texts.map(lambda text: unicodedata.normalize("NFC", text).strip(_BLANKS))
     if texts.shape[1] > 2:  # A lone field is a remark, such as a note under the table.
         texts = texts[(texts != "").sum(axis=1) > 1]
     spellings = {name: {x: _plain(x) for x in texts[name].unique()} for name in texts if name != by}
@@ -55,7 +58,7 @@ def read_results(
         **{name: _column(texts[name], own, decimal, path) for name, own in spellings.items()}
     )
     present = [name for name in counters if name in frame]
-    if by in frame:
+    if by in frame and len(frame):
         _check_labels(texts, frame, by, present, path)
     return frame.reset_index(drop=True)
 
@@ -95,7 +98,9 @@ def _column(
     numbers = [
         text for text, value in values.items() if not isinstance(value, str) and value == value
     ]
-    words = [text for text, value in values.items() if isinstance(value, str)]
+    words = [
+        text for text, value in values.items() if isinstance(value, str) and text.lower() != "nan"
+    ]
     fractions = any(isinstance(values[text], float) for text in numbers)
     if words and not fractions and texts.isin(numbers).sum() < texts.isin(words).sum():
         return texts.mask(texts == "")  # Names or hashes, a few of them all digits.
@@ -142,12 +147,22 @@ def _check_labels(
                 f"{path}, line {is_text.idxmax()}, has {texts[name][is_text.idxmax()]!r} where the "
                 f"other rows have a {name} number. Remove the row if it is no run, such as a mean."
             )
+    last = frame[by].iloc[-1]
+    if _gist(last) in _TOTALS and (frame[by] == last).sum() == 1:
+        raise UsageError(
+            f"{path}, line {frame.index[-1]}, looks like a total and not like a run. "
+            f"Remove the row, or give the {by} another name than {last!r}."
+        )
     # Two spellings that never share a seed are more likely one method than two.
     runs = frame[[by, *counters[:1]]].drop_duplicates()
-    for _, own in runs.groupby(runs[by].str.casefold(), sort=False):
+    for _, own in runs.groupby(runs[by].map(_gist), sort=False):
         if own[by].nunique() > 1 and not (counters and own[counters[0]].duplicated().any()):
             first, second = own[by].unique()[:2]
             raise UsageError(
                 f"{path}, line {(own[by] == second).idxmax()}, has {second!r} where an earlier row "
-                f"has {first!r}. Spell them alike, or tell them apart by more than letter case."
+                f"has {first!r}. Spell them alike, or tell them apart more clearly."
             )
+
+
+def _gist(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", label).casefold().split()).rstrip(".:")

@@ -49,12 +49,17 @@ def shared_rounding(means: Sequence[float], margins: Sequence[float]) -> list[Ro
     if not measured:
         return _telling_apart(own, means)
     by_place = sorted(measured, key=_place)
-    common = by_place[len(by_place) // 2]
-    # Sharing may cost a margin one of its two digits, or give it two more.
+    common = by_place[(len(by_place) - 1) // 2]
     return [
-        common if not margin > 0 or -1 <= _place(rounding) - _place(common) <= 2 else rounding
-        for rounding, margin in zip(own, margins, strict=True)
+        common if _suits(common, rounding, mean, margin) else rounding
+        for rounding, mean, margin in zip(own, means, margins, strict=True)
     ]
+
+
+def _suits(common: Rounding, own: Rounding, mean: float, margin: float) -> bool:
+    if margin > 0:  # It may lose one of its two digits, or gain two more.
+        return -1 <= _place(own) - _place(common) <= 2
+    return math.isclose(float(common.text(mean)), mean, rel_tol=1e-3)
 
 
 def _telling_apart(roundings: list[Rounding], values: Sequence[float]) -> list[Rounding]:

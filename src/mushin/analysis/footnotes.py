@@ -28,7 +28,7 @@ def percent(alpha: float) -> str:
 
 
 def describe_estimates(findings: Sequence[Finding], design: Design, interval: str) -> str:
-    """`Mean ± 95% t interval over n = 5 seeds.`"""
+    """Such as: Mean ± 95% t interval over n = 5 seeds."""
     sizes = np.concatenate([finding.estimates.n for finding in findings])
     least, most = sizes[sizes > 0].min(), sizes.max()
     if most == 1:
@@ -51,7 +51,7 @@ def _span(sizes: np.ndarray) -> str:
 def describe_tests(
     findings: Sequence[Finding], verdicts: Sequence[Verdicts], design: Design
 ) -> str:
-    """`Two-sided paired t-test at α = 0.05, Holm-corrected over 6 comparisons.`"""
+    """Such as: Two-sided paired t-test at α = 0.05, Holm-corrected over 6 comparisons."""
     used: set[str] = set()
     for finding, verdict in zip(findings, verdicts, strict=True):
         used.update(finding.differences.test[~np.isnan(verdict.p_value)])

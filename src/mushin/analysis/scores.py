@@ -3,9 +3,11 @@
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import xarray as xr
+from numpy.typing import NDArray
 
 from mushin.analysis.labels import cell_at, labels_of, metric_named, position_of, require_choice
 from mushin.core.conventions import padding_of, require_complete
@@ -142,7 +144,12 @@ def _collapsed(
     steps, silent = labels_of(curve, step), absent.all(axis=-1)
     if at == "auc":
         heights, when = _areas(curve, values, absent)
-        return curve.isel({step: 0}, drop=True).copy(data=heights), heights, silent, when
+        return (
+            curve.isel({step: 0}, drop=True).copy(data=heights),
+            heights,
+            np.asarray(silent),
+            when,
+        )
     if at == "final":
         index = last_index(~absent)
         ends = [steps[end] for end in np.unique(index[~silent])] or steps[-1:]
@@ -153,11 +160,11 @@ def _collapsed(
         position = position_of(at, steps, step)
         index, when = np.full(silent.shape, position), f"at {step} {steps[position]}"
 
-    def pick(array: Floats | Flags) -> Floats:
-        return np.take_along_axis(array, index[..., None], axis=-1)[..., 0]  # type: ignore[return-value]
+    def pick(array: NDArray[Any]) -> NDArray[Any]:
+        return np.take_along_axis(array, index[..., None], axis=-1)[..., 0]
 
     shown = curve.isel({step: 0}, drop=True).copy(data=pick(curve.values))
-    return shown, pick(values), pick(absent).astype(bool), when
+    return shown, pick(values), pick(absent), when
 
 
 def _areas(curve: xr.DataArray, values: Floats, absent: Flags) -> tuple[Floats, str]:
@@ -201,7 +208,7 @@ def _broken_message(
         f"{metric!r} is not a finite number {when + ' ' if when else ''}in "
         f"{counted(count, 'run')}: {some_of(cells, total=count)}. Repair the runs, or choose what "
         "they count as: nan_policy='worst' gives them the worst score seen, and "
-        "nan_policy='omit' leaves them out."
+        "nan_policy='omit' leaves them out. If it does not apply to them, leave it out of `metrics`."
     )
 
 

@@ -1,9 +1,9 @@
 """Choose each method's hyperparameters, and remember what the choice has used up."""
 
 import json
+import math
 import warnings
 from collections.abc import Hashable, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -103,7 +103,7 @@ def _dataset(data: Any, searched: list[str], seed: str, step: str) -> xr.Dataset
     if seed not in dataset.dims and seed in dataset.coords:
         dataset = dataset.expand_dims(seed)
     require_dimension(dataset, seed, "seed")
-    return dataset  # type: ignore[no-any-return]
+    return dataset
 
 
 def _split(
@@ -149,11 +149,12 @@ def _picks(merit: xr.DataArray, searched: list[str], metric: str) -> dict[Hashab
 
 
 def _edges(labels: Sequence[Any]) -> np.ndarray:
-    numbers = [x for x in labels if isinstance(x, Real) and not isinstance(x, bool) and x == x]
-    ends = {min(numbers), max(numbers)} - {0} if len(numbers) > 1 else set()  # Nothing is below 0.
-    if numbers and min(numbers) < 0 and max(numbers) == 0:
-        ends.add(0)
-    return np.array([label in numbers and label in ends for label in labels])
+    numbers = [x for x in labels if type(x) in (int, float) and math.isfinite(x)]
+    if len(numbers) < 2:
+        return np.zeros(len(labels), dtype=bool)
+    # A grid that starts at 0, as of dropout or weight decay, cannot be widened downwards.
+    ends = [max(numbers)] if min(numbers) == 0 else [min(numbers), max(numbers)]
+    return np.array([type(label) is not bool and label in ends for label in labels])
 
 
 def _choices(variable: xr.DataArray) -> list[dict[str, Any]]:

@@ -200,7 +200,7 @@ def pivot(
         raise UsageError(
             f"{sizes} make more than {MOST_CELLS:,} cells. Keep fewer rows or columns."
         )
-    places = np.ravel_multi_index(codes, shape)
+    places = np.asarray(np.ravel_multi_index(codes, shape))
     coords: dict[str, Any] = {
         dim: _coordinate(dim, own) for dim, own in zip(dims, labels, strict=True)
     }
@@ -216,7 +216,8 @@ def pivot(
         coords |= dict.fromkeys(attrs.values(), (dims, padding))
         variables[name] = (dims, _spread(column, places, shape), attrs)
     for name, column in (carried or {}).items():
-        coords[name] = (dims, _spread(column, places, shape))
+        own = len(dims) - (dims[-1] == step)  # They describe a run, whatever its steps.
+        coords[name] = (dims[:own], _spread(column, places // math.prod(shape[own:]), shape[:own]))
     dataset = xr.Dataset(variables, coords)
     return dataset.sortby(step) if step in dims and dataset[step].dtype != object else dataset
 

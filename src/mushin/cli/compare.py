@@ -1,6 +1,7 @@
 """`mushin compare`: a paper's table from a sweep folder, a netCDF file or a CSV."""
 
 import argparse
+import io
 import re
 import sys
 import warnings
@@ -47,6 +48,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--at", default="final", type=_step, help="final (the default), auc, all, or a step")
     add("--metrics", nargs="+", metavar="NAME", help="default: all; min:NAME if lower is better")
     add("--where", action="append", default=[], metavar="DIM=LABEL", help="keep only this label")
+    add("--run", help="where a folder holds several sweeps: a run's number or name, or latest")
     add("--select", nargs="+", metavar="DIM", help="keep each method's best label of these")
     add("--on", metavar="METRIC", help="the metric that --select chooses by")
     add("--tasks", metavar="DIM", help="aggregate over this dimension: IQM, median, mean, gap")
@@ -131,12 +133,12 @@ def _read(args: argparse.Namespace) -> Any:
     from mushin.analysis.files import load
 
     path: Path = args.path
+    if path.is_dir() or args.run:
+        return load(path, run=int(args.run) if args.run and args.run.isdigit() else args.run)
     try:
         with path.open("rb") as file:
             start = file.read(4)
     except OSError as error:
-        if path.is_dir():
-            return load(path)
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if start in _NETCDF:
         return load(path)
@@ -161,6 +163,8 @@ def _report(result: "BenchmarkResult", args: argparse.Namespace) -> None:
     if args.output:
         written(text, args.output)
     else:
+        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has no arrows.
+            sys.stdout.reconfigure(encoding="utf-8")
         sys.stdout.write(text)
     if args.plot:
         _save_figure(tasks or result, args.plot)

@@ -7,9 +7,18 @@ Direction = Literal["min", "max"]
 
 _PREFIX = re.compile(r"(?:^|(?<=[./]))(min|max):")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_LOWER_IS_BETTER = frozenset(
-    "loss losses error err mse rmse mae mape smape nll perplexity ppl wer cer ece brier fid kid "  # noqa: SIM905
-    "lpips regret latency seconds runtime time cost bpc bpb bpd xent logloss crossentropy".split()
+_QUALIFIER = re.compile(r" (?:per|at|vs|with|without|under|after|on) .*")
+_NEGATED = re.compile(r"(?<!false )\bneg(?:ative)? (.*)")
+_LOWER_IS_BETTER = re.compile(
+    r"\b(loss(es)?|errors?|err|r?msl?e|nrmse|mae|s?mape|mase|crps|nll|ce|bce|xent|logloss|kl|kld"
+    r"|cross ?entropy|perplexity|ppl|bp[bcd]|[cetw]er|f[np]r|[em]ce|brier|fid|fvd|kid|lpips|epe"
+    r"|hausdorff|wasserstein|regret|latency|seconds|secs|runtime|walltime|time|duration|elapsed"
+    r"|false (pos|neg)[a-z]*|cost|memory|params|parameters|flops)\b|\bms$"
+)
+# Endings that outweigh any of the above: error_reduction, mae_probe_accuracy.
+_HIGHER_IS_BETTER = re.compile(
+    r"\b(acc|accuracy|auc|auroc|recall|precision|throughput|speedup|reduction|improvement"
+    r"|gain|savings?|saved|utili[sz]ation|bandwidth|survival time)$"
 )
 
 
@@ -31,7 +40,11 @@ def direction_of(name: str) -> Direction:
     stated = stated_direction(name)
     if stated is not None:
         return stated
-    words = {word.lower() for word in _WORDS.findall(name)}
-    lower = bool(words & _LOWER_IS_BETTER) or {"cross", "entropy"} <= words
-    negated = bool(words & {"neg", "negative"})
-    return "min" if lower and not negated else "max"
+    # In tokens_per_seconds and accuracy_at_best_loss, the first part is what is measured.
+    words = _QUALIFIER.sub("", " ".join(_WORDS.findall(name)).lower())
+    lower = bool(_LOWER_IS_BETTER.search(words)) and not _HIGHER_IS_BETTER.search(words)
+    negated = _NEGATED.search(words)
+    if negated and re.search(r"likelihood|loglik|elbo", negated[1]):
+        return "min"
+    # scikit-learn's neg_log_loss turns a loss round.
+    return "min" if lower and not (negated and _LOWER_IS_BETTER.search(negated[1])) else "max"

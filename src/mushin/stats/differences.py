@@ -44,7 +44,7 @@ def paired_t(a: Floats, b: Floats, alpha: float) -> Difference:
     mean, std = _beyond(mean, noise), _beyond(std, noise)
     with np.errstate(invalid="ignore", divide="ignore"):
         error = std / np.sqrt(n)
-    return t_test("paired", mean, error, n - 1.0, spread=std, n_a=n, n_b=n, alpha=alpha)
+    return t_test("paired", mean, error, n.astype(float) - 1, spread=std, n_a=n, n_b=n, alpha=alpha)
 
 
 def independent_t(a: Floats, b: Floats, alpha: float, *, pooled: bool = False) -> Difference:

@@ -29,7 +29,7 @@ def estimate(samples: Floats, alpha: float) -> Estimate:
     """The mean of each sample, with Student's two-sided `1 - alpha` interval."""
     n, mean, std = moments(samples)
     with np.errstate(invalid="ignore", divide="ignore"):
-        margin = t_quantile(n - 1.0, alpha) * std / np.sqrt(n)
+        margin = t_quantile(n.astype(float) - 1, alpha) * std / np.sqrt(n)
     return Estimate(n, mean, std, mean - margin, mean + margin)
 
 

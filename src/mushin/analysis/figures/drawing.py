@@ -1,14 +1,15 @@
 """What all figures share: colours, axes, bands and legends."""
 
+import math
 import textwrap
 from collections.abc import Sequence
-from numbers import Real
 from typing import Any
 
 import matplotlib as mpl
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
+from numpy.typing import ArrayLike
 
 from mushin.analysis import escaping
 from mushin.analysis.table import ARROWS
@@ -63,10 +64,10 @@ def ramp(labels: Sequence[Any]) -> list[Any]:
 
 def are_numbers(labels: Sequence[Any]) -> bool:
     """Whether labels have a place on a number line."""
-    return all(isinstance(x, Real) and not isinstance(x, bool) and np.isfinite(x) for x in labels)
+    return all(type(x) in (int, float) and math.isfinite(x) for x in labels)
 
 
-def scale_to(ax: Axes, x: Sequence[float], log: bool | None = None) -> None:
+def scale_to(ax: Axes, x: Sequence[Any], log: bool | None = None) -> None:
     """Use a logarithmic x axis if it spaces `x` more evenly, with room for a 0."""
     values = np.unique(x)
     positive = values[values > 0]
@@ -88,20 +89,29 @@ def _unevenness(values: Floats) -> float:
     return float(gaps.std() / gaps.mean())
 
 
-def band(ax: Axes, x: Any, mean: Floats, low: Floats, high: Floats, style: Style) -> Line2D:
-    """A line with its interval, in the order of `x`."""
+def band(ax: Axes, x: ArrayLike, values: ArrayLike, style: Style) -> Line2D:
+    """A line with its interval, in the order of `x`. `values` are the means, lows and highs."""
     order = np.argsort(x, kind="stable")
-    x, mean, low, high = (np.asarray(values, dtype=float)[order] for values in (x, mean, low, high))
-    ax.fill_between(x, low, high, color=style["color"], alpha=0.18, linewidth=0)
-    every = max(1, len(x) // 8) if len(x) > _MOST_MARKED else 1
-    [line] = ax.plot(x, mean, markersize=4, markevery=every, linewidth=1.5, **style)
+    along, (mean, low, high) = np.asarray(x, float)[order], np.asarray(values, float)[:, order]
+    ax.fill_between(along, low, high, color=style["color"], alpha=0.18, linewidth=0)
+    every = len(along) // 8 if len(along) > _MOST_MARKED else 1
+    [line] = ax.plot(along, mean, markersize=4, markevery=every, linewidth=1.5, **style)
+    if len(along) == 1:  # One point has no band to show.
+        ax.vlines(along, low, high, colors=[style["color"]], linewidth=2)
     return line
 
 
-def whisker(ax: Axes, row: float, value: float, low: float, high: float, style: Style) -> None:
-    """A point with its interval, lying in a row."""
+def whisker(ax: Axes, row: float, values: ArrayLike, style: Style) -> None:
+    """A point with its interval, lying in a row. `values` are the mean, the low and the high."""
+    mean, low, high = np.asarray(values, float)
     ax.plot([low, high], [row, row], color=style["color"], linewidth=2, solid_capstyle="butt")
-    ax.plot([value], [row], markersize=6.5, **(style | {"linestyle": "none"}))
+    points(ax, [mean], [row], style, size=6.5)
+
+
+def points(ax: Axes, x: ArrayLike, y: ArrayLike, style: Style, size: float = 6) -> Line2D:
+    """Markers with no line between them."""
+    unjoined: Style = style | {"linestyle": "none"}
+    return ax.plot(x, y, markersize=size, **unjoined)[0]
 
 
 def name_rows(ax: Axes, texts: Sequence[str]) -> None:

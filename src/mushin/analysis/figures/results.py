@@ -111,7 +111,7 @@ def _score_rows(finding: Finding, design: Design, ax: Axes) -> None:
             heights = row + 0.28 + np.linspace(-0.09, 0.09, len(scores))
             ax.scatter(scores, heights, s=12, color=style["color"], alpha=0.55, linewidths=0)
         drawing.whisker(
-            ax, row, found.mean[place], found.ci_low[place], found.ci_high[place], style
+            ax, row, [found.mean[place], found.ci_low[place], found.ci_high[place]], style
         )
     drawing.name_rows(ax, row_names(finding, design))
     ax.set_xlabel(drawing.metric_title(finding.metric, finding.direction))
@@ -120,10 +120,10 @@ def _score_rows(finding: Finding, design: Design, ax: Axes) -> None:
 def _gap_rows(gaps: _Gaps, reference: int, ax: Axes) -> None:
     ax.axvline(0, color=drawing.GREY, linewidth=0.8)
     for row, place in enumerate(np.ndindex(*gaps.mean.shape)):
-        style, outcome = drawing.style_of(place[1]), gaps.outcome[place]
+        style, outcome = drawing.style_of(place[1]), gaps.outcome[place].item()
         if not abs(outcome) > 0:
             style["markerfacecolor"] = "white"
-        drawing.whisker(ax, row, gaps.mean[place], gaps.low[place], gaps.high[place], style)
+        drawing.whisker(ax, row, [gaps.mean[place], gaps.low[place], gaps.high[place]], style)
         word = {1: "better", -1: "worse", 0: ""}.get(outcome, "not tested")
         word = "reference" if place[1] == reference else word
         ax.text(1.02, row, word, transform=ax.get_yaxis_transform(), va="center", size="small")
@@ -137,7 +137,7 @@ def _score_curves(finding: Finding, design: Design, along: str, ax: Axes) -> Non
     lines = []
     for method, has in enumerate((found.n > 0).T):
         own = (values[has, method] for values in (found.mean, found.ci_low, found.ci_high))
-        lines.append(drawing.band(ax, x[has], *own, drawing.style_of(method)))
+        lines.append(drawing.band(ax, x[has], list(own), drawing.style_of(method)))
     drawing.legend(ax, lines, label_texts(design.methods), design.by)
     drawing.scale_to(ax, x.tolist())
     ax.set(xlabel=escaping.figure(along), ylabel=escaping.figure(bare_name(finding.metric)))
@@ -149,10 +149,8 @@ def _gap_curves(gaps: _Gaps, finding: Finding, along: str, ax: Axes) -> None:
     for method, has in enumerate(~np.isnan(gaps.mean).T):
         style = drawing.style_of(method)
         own = (values[has, method] for values in (gaps.mean, gaps.low, gaps.high))
-        drawing.band(ax, x[has], *own, style | {"marker": "none"})
+        drawing.band(ax, x[has], list(own), style | {"marker": "none"})
         marked = np.abs(gaps.outcome[:, method]) > 0
-        ax.plot(
-            x[marked], gaps.mean[marked, method], markersize=4, **(style | {"linestyle": "none"})
-        )
+        drawing.points(ax, x[marked], gaps.mean[marked, method], style, size=4)
     drawing.scale_to(ax, x.tolist())
     ax.set_xlabel(escaping.figure(along))

@@ -161,11 +161,11 @@ def _lines(means: _Means, along: str | None, others: list[str], log: bool | None
         logged = own["logged"].values.ravel()
         mean, low, high = (own[name].values.ravel()[logged] for name in ("mean", "low", "high"))
         if numeric:
-            handles.append(drawing.band(ax, x[logged], mean, low, high, style))
+            handles.append(drawing.band(ax, x[logged], [mean, low, high], style))
             continue
         beside = x[logged] + 0.6 * ((number + 0.5) / len(places) - 0.5)
         ax.vlines(beside, low, high, colors=[style["color"]], linewidth=2)
-        handles += ax.plot(beside, mean, **(style | {"linestyle": "none"}))
+        handles.append(drawing.points(ax, beside, mean, style))
     if numeric:
         drawing.scale_to(ax, labels, log)
     else:

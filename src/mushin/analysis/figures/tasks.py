@@ -28,13 +28,13 @@ def plot_aggregate(tasks: "ManyTasks", statistic: str, ax: Axes | None) -> Axes:
     if along is None:
         ax = drawing.axes_for(ax, drawing.rows_size(len(rows)))
         for row, own in enumerate(found.reshape(-1, 3)):
-            drawing.whisker(ax, row, *own, drawing.style_of(row % len(methods)))
+            drawing.whisker(ax, row, own, drawing.style_of(row % len(methods)))
         drawing.name_rows(ax, rows)
         ax.set_xlabel(drawing.metric_title(title, tasks.direction_of(statistic)))
     else:
         ax, x = drawing.axes_for(ax), finding.groups[along]
         lines = [
-            drawing.band(ax, x, *found[:, method].T, drawing.style_of(method))
+            drawing.band(ax, x, found[:, method].T, drawing.style_of(method))
             for method in range(len(methods))
         ]
         drawing.legend(ax, lines, methods, tasks.design.by)
@@ -52,7 +52,7 @@ def plot_improvement(tasks: "ManyTasks", ax: Axes | None) -> Axes:
     ax = drawing.axes_for(ax, drawing.rows_size(len(rows)))
     ax.axvline(0.5, color=drawing.GREY, linewidth=0.8)
     for row, own in enumerate(_numbers(tasks.probability_of_improvement())):
-        drawing.whisker(ax, row, *own, drawing.style_of(0))
+        drawing.whisker(ax, row, own, drawing.style_of(0))
     drawing.name_rows(ax, rows)
     ax.set(xlabel="probability of improvement", xlim=(-0.02, 1.02))
     drawing.caption(ax, tasks.note)
@@ -67,7 +67,7 @@ def plot_profile(tasks: "ManyTasks", thresholds: ArrayLike | None, ax: Axes | No
     x = frame["threshold"].to_numpy()[: found[0, :, :, 0].size : methods]
     ax = drawing.axes_for(ax)
     lines = [
-        drawing.band(ax, x, *found[line // methods, :, line % methods].T, drawing.style_of(line))
+        drawing.band(ax, x, found[line // methods, :, line % methods].T, drawing.style_of(line))
         for line in range(len(names))
     ]
     drawing.legend(ax, lines, names, tasks.design.by)
