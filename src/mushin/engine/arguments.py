@@ -46,14 +46,28 @@ class Arguments:
         arguments = self._fixed.copy()
         for name, values, stride in self._axes:
             arguments[name] = values[cell // stride % len(values)]
-        # One memo, so that an optimizer still points at the model that came with it.
-        memo: dict[int, Any] = {}
-        for name in self._mutable:
-            value = arguments[name]
-            if id(value) not in self._copiers:
-                self._copiers[id(value)] = _Copier(value)
-            arguments[name] = self._copiers[id(value)](name, arguments, memo)
+        if self._mutable:
+            copiers = {name: self._copier(arguments[name]) for name in self._mutable}
+            # One memo, so that an optimizer still points at the model that came with it.
+            memo = _copy_nnx([node for each in copiers.values() for node in each.nnx_nodes])
+            for name, copier in copiers.items():
+                arguments[name] = copier(name, arguments, memo)
         return arguments
+
+    def _copier(self, value: Any) -> "_Copier":
+        if id(value) not in self._copiers:
+            self._copiers[id(value)] = _Copier(value)
+        return self._copiers[id(value)]
+
+
+def _copy_nnx(nodes: list[Any]) -> dict[int, Any]:
+    """Copies by the id of their original. NNX's own `deepcopy` ignores the memo."""
+    if not nodes:
+        return {}
+    nnx = sys.modules["flax.nnx"]
+    graph, state = nnx.split(nodes)
+    copies = nnx.merge(copy.deepcopy(graph), copy.deepcopy(state))
+    return dict(zip(map(id, nodes), copies, strict=True))
 
 
 class _Copier:
@@ -64,6 +78,8 @@ class _Copier:
         self._shared: dict[int, Any] = {}
         self._large: list[_CopyOnWrite] = []
         self._configs: list[Any] = []
+        self.nnx_nodes: list[Any] = []
+        nnx = sys.modules.get("flax.nnx")
         for leaf in _leaves(value, set()):
             if is_config(leaf):
                 self._configs.append(leaf)
@@ -71,6 +87,8 @@ class _Copier:
                 self._large.append(_CopyOnWrite(leaf))
             elif not _needs_and_allows_copy(leaf):
                 self._shared[id(leaf)] = leaf
+            elif nnx and isinstance(leaf, nnx.Pytree | nnx.Variable):
+                self.nnx_nodes.append(leaf)
 
     def __call__(self, name: str, siblings: dict[str, Any], memo: dict[int, Any]) -> Any:
         memo |= self._shared

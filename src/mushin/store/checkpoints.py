@@ -18,10 +18,11 @@ def last_checkpoint(folder: Path) -> Path | None:
     return max(checkpoints_in(folder), key=checkpoint_order, default=None)
 
 
-def checkpoint_order(path: Path) -> tuple[list[int], int]:
-    """Sorts checkpoints by the numbers in their names, then by age."""
+def checkpoint_order(path: Path) -> tuple[bool, list[int], int]:
+    """Sorts checkpoints by the numbers in their names, then by age. `last.ckpt` is last."""
     stem = path.name if path.is_dir() else path.stem
-    return [int(each) for each in re.findall(r"\d+", stem)], path.stat().st_mtime_ns
+    numbers = [int(each) for each in re.findall(r"\d+", stem)]
+    return stem in ("last", "latest"), numbers, path.stat().st_mtime_ns
 
 
 def checkpoints_in(folder: Path, *, depth: int = 1) -> Iterator[Path]:

@@ -64,10 +64,11 @@ def config_arguments(config: Any) -> dict[str, Any]:
 
 def build(config: Any, name: str, siblings: Mapping[str, Any]) -> Any:
     """Instantiate the value of the parameter `name`, in which `${lr}` is the cell's `lr`."""
+    # Hydra would read a `${` in a sibling's own text as one more interpolation.
     literal = {
-        key: _escaped(each) if isinstance(each, str) else each
+        key: each
         for key, each in siblings.items()
-        if isinstance(each, bool | int | float | str | None)
+        if isinstance(each, bool | int | float | str | None) and "${" not in str(each)
     }
     root = OmegaConf.create(literal | {name: config}, flags={"allow_objects": True})
     try:
@@ -76,7 +77,3 @@ def build(config: Any, name: str, siblings: Mapping[str, Any]) -> Any:
         if error.__cause__ is None:
             raise UsageError(f"Cannot build {name!r} from its config: {error}") from error
         raise error.__cause__ from None  # The target's own error, which Hydra wrapped.
-
-
-def _escaped(text: str) -> str:
-    return re.sub(r"(\\*)\$\{", r"\1\1\\${", text)

@@ -1,26 +1,24 @@
 """Sending a job to another process, so that it gives the results that it would give here."""
 
-import functools
 import importlib
-import io
 import pickle
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from importlib.machinery import SourceFileLoader
-from types import FunctionType, ModuleType
+from enum import Enum
+from types import ModuleType
 from typing import Any
 
-import cloudpickle
-
 from mushin.core.errors import LaunchError
-from mushin.engine.fingerprint import project
 from mushin.engine.fingerprint.bytecode import digest_of, nested_code
 from mushin.engine.fingerprint.reach import Reach, Variable
 from mushin.engine.job import Job
-
-_CACHED = type(functools.cache(print))
+from mushin.engine.launchers.pickling import (
+    dumps,
+    is_importable,
+    pytree_registrations,
+    unimportable_by_value,
+)
 
 
 @dataclass(frozen=True)
@@ -63,7 +61,10 @@ class Parcel:
                 holder = getattr(holder, part)
             if name not in vars(holder) or Reach().digest(vars(holder)[name]) != digest:
                 setattr(holder, name, pickle.loads(value))
-        job: Job = pickle.loads(self.job)
+        unpacked: tuple[Job, list[Any]] = pickle.loads(self.job)
+        job, registrations = unpacked
+        for register in registrations:
+            register()
         return job
 
 
@@ -76,12 +77,13 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
     functions: dict[str, set[tuple[str, str]]] = {}
     for function in (each for reach in reaches for each in reach.functions):
         module, code = function.__globals__.get("__name__", ""), function.__code__
-        if _is_importable(module) and code.co_filename == function.__globals__["__file__"]:
+        if is_importable(module) and code.co_filename == function.__globals__["__file__"]:
             functions.setdefault(module, set()).add((code.co_qualname, digest_of(code)))
     read = [variable for reach in reaches for variable, _ in reach.variables.values()]
-    with _unimportable_by_value(reaches):
+    names = {name for reach in reaches for name in reach.code}
+    with unimportable_by_value({each.__module__ for reach in reaches for each in reach.functions}):
         try:
-            packed = _dumps(job)
+            packed = dumps((job, pytree_registrations(names)))
         except Exception as error:
             raise LaunchError(
                 f"{_culprit(job, read)} cannot be sent to another process ({error}). Make it "
@@ -89,56 +91,10 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
             ) from error
         variables = dict(_module_variables(read))
     jax = sys.modules.get("jax")
-    settings = {} if jax is None else dict(jax.config.values)
+    everything = {} if jax is None else jax.config.values
+    settings = {k: v for k, v in everything.items() if isinstance(v, int | float | str | Enum)}
     paths = [path or job.start_dir for path in sys.path]
     return Parcel(str(job.run.path), paths, settings, functions, variables, packed)
-
-
-class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
-    def reducer_override(self, value: Any) -> Any:
-        """Also send a script's `@functools.cache` functions, which pickle can only name."""
-        if type(value) is _CACHED and not _is_found_elsewhere(value.__module__):
-            return _cached, (value.__wrapped__, value.cache_parameters())
-        return super().reducer_override(value)
-
-
-def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
-    return functools.lru_cache(**parameters)(function)
-
-
-def _dumps(value: Any) -> bytes:
-    stream = io.BytesIO()
-    _Pickler(stream, protocol=pickle.HIGHEST_PROTOCOL).dump(value)
-    return stream.getvalue()
-
-
-def _is_found_elsewhere(name: str) -> bool:
-    module = sys.modules.get(name)
-    return module is not None and (_is_importable(name) or not project.is_project_module(module))
-
-
-def _is_importable(name: Any) -> bool:
-    """Whether importing a module of the project by name gives the file that it came from."""
-    module = sys.modules.get(name)
-    if name == "__main__" or type(getattr(module, "__loader__", None)) is not SourceFileLoader:
-        return False
-    top = name.partition(".")[0]
-    origin = getattr(sys.modules.get(top), "__file__", None)
-    specs = (finder.find_spec(top, None) for finder in sys.meta_path)
-    return any(spec is not None and spec.origin == origin for spec in specs)
-
-
-@contextmanager
-def _unimportable_by_value(reaches: Sequence[Reach]) -> Iterator[None]:
-    """Send the code itself of modules that were loaded from a path, as a script's is."""
-    names = {function.__module__ for reach in reaches for function in reach.functions}
-    names -= {"__main__", *cloudpickle.list_registry_pickle_by_value()}
-    with ExitStack() as undo:
-        for name in names & sys.modules.keys():
-            if not _is_found_elsewhere(name):
-                cloudpickle.register_pickle_by_value(sys.modules[name])
-                undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
-        yield
 
 
 def _module_variables(read: list[Variable]) -> Iterator[tuple[Any, tuple[str, bytes]]]:
@@ -151,9 +107,9 @@ def _module_variables(read: list[Variable]) -> Iterator[tuple[Any, tuple[str, by
         else:
             continue
         is_member = bool(owner) and (hasattr(value, "__get__") or variable.name.startswith("_"))
-        if _is_importable(module) and not is_member and not isinstance(value, ModuleType):
+        if is_importable(module) and not is_member and not isinstance(value, ModuleType):
             try:
-                yield (module, owner, variable.name), (Reach().digest(value), _dumps(value))
+                yield (module, owner, variable.name), (Reach().digest(value), dumps(value))
             except Exception:  # A lock or a connection: importing the module makes one there.
                 continue
 
@@ -183,7 +139,7 @@ def _culprit(job: Job, read: list[Variable]) -> str:
     ]
     for description, value in candidates:
         try:
-            _dumps(value)
+            dumps(value)
         except Exception:
             return description
     return "Something that the task refers to"

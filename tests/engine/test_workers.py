@@ -1,0 +1,147 @@
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+import xarray as xr
+
+import mushin
+from mushin import multirun
+from mushin.core.errors import LaunchError
+from mushin.engine.launchers.workers import worker_environment
+
+
+def test_results_equal_the_serial_ones():
+    @mushin.sweep
+    def task(scale, seed, data):
+        data += np.random.default_rng(seed).normal(size=3)
+        return {"step": np.arange(3) + seed % 2, "x": scale(data), "n": seed}
+
+    grid = {"scale": multirun([np.exp, lambda x: x * 2]), "seed": multirun(range(200))}
+    serial, parallel = (task.run(**grid, data=np.ones(3), workers=n) for n in (1, -1))
+    xr.testing.assert_identical(serial.drop_attrs(), parallel.drop_attrs())
+
+
+@pytest.mark.filterwarnings("ignore:.*failed, with NaN")
+def test_a_dead_worker_costs_only_the_cell_that_killed_it():
+    @mushin.sweep(workers=2, on_error="nan")
+    def task(seed):
+        with open("calls", "a") as log:  # noqa: PTH123
+            log.write(f"{seed}\n")
+        if seed == 150:
+            os._exit(0)
+        if seed == 250:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return seed
+
+    ds = task.run(seed=multirun(range(400)))
+    assert [each["params"]["seed"] for each in task.workflow.failures] == [150, 250]
+    assert "memory" in task.workflow.failures[1]["error"]
+    assert (ds["score"] == ds["seed"]).sum() == 398
+    assert sorted(np.loadtxt("calls")) == list(range(400))
+    with pytest.raises(LaunchError, match="worker died"):
+        task.run(seed=multirun([150]), on_error="raise")
+
+
+def test_a_failure_stops_the_others_and_brings_the_users_traceback():
+    class Diverged(Exception):
+        def __init__(self, step, loss):
+            super().__init__(f"loss {loss} at step {step}")
+
+    @mushin.sweep(workers=2)
+    def task(seed, kind):
+        if seed == 1:
+            raise Diverged(3, 1e9) if kind == "own" else KeyError("lr")
+        threading.Event().wait()
+
+    with pytest.raises(KeyError, match="lr") as caught:
+        task.run(seed=multirun(range(100)), kind="plain")
+    assert "seed=1" in caught.value.__notes__[0]
+    assert 'KeyError("lr")' in str(caught.value.__cause__)
+    with pytest.raises(LaunchError, match=r"Diverged: loss .* at step 3"):
+        task.run(seed=multirun(range(100)), kind="own")
+
+
+def test_what_cannot_be_sent_is_named():
+    gate = threading.Lock()
+    with pytest.raises(LaunchError, match="variable 'gate' cannot be sent"):
+        mushin.sweep(lambda seed: gate.locked()).run(seed=multirun([0, 1]), workers=2)
+    with pytest.raises(LaunchError, match="value of 'client' cannot be sent"):
+        mushin.sweep(lambda client: 0).run(client={"lock": gate}, workers=2)
+
+
+def test_a_script_that_used_jax_and_set_things_up_gives_the_serial_results(project):
+    project.write(
+        "helpers.py",
+        """
+        import threading
+        LOCK, SCALE = threading.Lock(), 1
+        class Settings:
+            offset = 0
+        def scaled(x):
+            with LOCK:
+                return x * SCALE + Settings.offset
+        """,
+    )
+    project.write(
+        "train.py",
+        """
+        import functools, warnings, flax.struct, jax, jax.numpy as jnp, mushin, helpers
+        warnings.simplefilter("error")
+        jax.config.update("jax_enable_x64", True)
+        jnp.ones(3).sum()
+        helpers.SCALE, helpers.Settings.offset = 3, 10
+        @functools.cache
+        def data():
+            return jnp.array(0.1)
+        @flax.struct.dataclass
+        class State:
+            x: jax.Array
+        @jax.jit
+        def step(state):
+            return state.replace(x=state.x / 7)
+        @mushin.sweep
+        def task(seed):
+            return helpers.scaled(step(State(data() + seed)).x)
+        for workers in 2, 1:
+            print(task.run(seed=mushin.multirun(range(3)), workers=workers).score.values.tolist())
+        """,
+    )
+    parallel, serial = project.run("train.py").stdout.splitlines()
+    assert parallel == serial
+    assert eval(serial) == pytest.approx([(0.1 + s) / 7 * 3 + 10 for s in range(3)], rel=1e-14)
+
+
+def test_a_worker_never_runs_a_helper_that_was_edited_after_its_import(project):
+    project.write("helpers.py", "def value():\n    return 1\n")
+    project.write(
+        "train.py",
+        """
+        import pathlib, mushin, helpers
+        pathlib.Path("helpers.py").write_text("def value():\\n    return 2\\n")
+        mushin.sweep(lambda seed: helpers.value()).run(seed=0, workers=2)
+        """,
+    )
+    assert "helpers.py was edited after it was imported" in project.run("train.py", code=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("visible", "count", "shares"),
+    [("4,5", 3, ["4", "5", "4"]), ("0,1,2,3", 2, ["0,2", "1,3"]), ("", 2, [None, None])],
+)
+def test_workers_are_spread_over_the_visible_gpus(monkeypatch, visible, count, shares):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
+    environments = [worker_environment(number, count) for number in range(count)]
+    assert [each.get("CUDA_VISIBLE_DEVICES") for each in environments] == shares
+    assert all(each["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false" for each in environments)
+
+
+def test_workers_share_the_cores_between_their_thread_pools():
+    def threads(seed):
+        import threadpoolctl
+
+        return max(pool["num_threads"] for pool in threadpoolctl.threadpool_info())
+
+    ds = mushin.sweep(threads).run(seed=multirun(range(2)), workers=2)
+    assert ds["score"].max() <= max(1, os.cpu_count() // 2)
