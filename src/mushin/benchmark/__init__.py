@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from mushin.benchmark.registry import get_task as get_task
     from mushin.benchmark.registry import list_tasks as list_tasks
     from mushin.benchmark.registry import register_task as register_task
+    from mushin.benchmark.study import Study as Study
     from mushin.benchmark.task import Task as Task
     from mushin.core.errors import IncompleteSweepError as IncompleteSweepError
 
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _MODULE_OF = {
     "BenchmarkResult": "analysis.result",
     "IncompleteSweepError": "core.errors",
+    "Study": "benchmark.study",
     "Task": "benchmark.task",
     "compare": "benchmark.comparison",
     "evaluate": "benchmark.evaluation",

@@ -30,7 +30,8 @@ def check_data(data: Any, batch_size: int | None) -> None:
     if not (isinstance(data, Iterable) or indexed or callable(data)):
         raise UsageError(f"data must be {_SHAPES}, not {type(data).__name__}.")
     if _is_whole(data):
-        _as_batch(data)
+        whole = _as_batch(data)
+        _take(whole.inputs, slice(0), whole.rows)
     elif batch_size is not None:
         raise UsageError("batch_size cuts an (x, y) pair, but this data is already in batches.")
 
@@ -53,7 +54,10 @@ def _is_whole(data: Any) -> bool:
     """Whether `data` is one pair; a list or tuple of two batches looks much like one."""
     if isinstance(data, Mapping):
         return True
-    return isinstance(data, tuple | list) and len(data) == 2 and not all(map(_is_batch, data))
+    if not isinstance(data, tuple | list) or len(data) != 2:
+        return False
+    two_lists = isinstance(data, tuple) and all(isinstance(part, list) for part in data)
+    return two_lists or not all(map(_is_batch, data))
 
 
 def _is_batch(item: Any) -> bool:

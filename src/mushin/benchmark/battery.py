@@ -42,6 +42,9 @@ _OTHER_KEYWORDS = (
     "test",
     "correction",
     "alpha",
+    "workers",
+    "working_dir",
+    "resume",
 )
 _CHOICES = {"outputs": get_args(OutputKind), "box_format": get_args(BoxFormat)}
 _COUNTS = ("num_classes", "k", "depth", "sample_rate", "batch_size")
@@ -56,7 +59,9 @@ def check_setting(name: str, value: Any) -> None:
         raise UsageError(f"{name} must be a whole number above zero, not {value!r}.")
     if name in ("ignore_index", "channel_axis") and not whole:
         raise UsageError(f"{name} must be a whole number, not {value!r}.")
-    if name == "data_range" and not (isinstance(value, numbers.Real) and 0 < value < math.inf):
+    if name == "data_range" and not (
+        isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+    ):
         raise UsageError(f"data_range must be one number above zero, not {value!r}.")
 
 

@@ -36,6 +36,7 @@ def compare(
     allow_incomplete: bool = False,
     step: str = STEP,
     dims: Sequence[str] | None = None,
+    notes: str | Sequence[str] = (),
     rng: "int | np.random.Generator" = 0,
     predict_fn: Callable[[Any, Any], Any] | None = None,
     batch_size: int | None = None,
@@ -73,6 +74,7 @@ def compare(
         allow_incomplete: Leave failed and missing cells out, with a footnote.
         step: The dimension of curves.
         dims: A DataFrame's other columns that tell runs apart, such as `["dataset", "lr"]`.
+        notes: Sentences of your own for the footnote.
         rng: Seeds permutation tests that are too large to be exact.
         predict_fn: `(model, x) -> outputs`, in place of calling the model.
         batch_size: How many rows of an `(x, y)` pair a model gets at once.
@@ -99,6 +101,7 @@ def compare(
         "allow_incomplete": allow_incomplete,
         "step": step,
         "dims": dims,
+        "notes": notes,
         "rng": rng,
     }
     evaluation = {"predict_fn": predict_fn, "batch_size": batch_size, **settings}

@@ -42,7 +42,8 @@ class Programs:
 
     def predictor(self, model: Any) -> Callable[[Batch], Any]:
         """A function from a batch to the outputs of `model`."""
-        graph, random_state, rest = nnx.split(eval_copy(model), nnx.RngState, ...)
+        parts: Any = nnx.split(eval_copy(model), nnx.RngState, ...)
+        graph, random_state, rest = parts
         keys, keys_tree = jax.tree.flatten(random_state)
         weights, weights_tree = jax.tree.flatten(rest)
         weights = [jax.device_put(w) if isinstance(w, np.ndarray) else w for w in weights]

@@ -72,6 +72,15 @@ def _is_whole_model(value: Any) -> bool:
     return callable(value) or hasattr(value, "predict") or hasattr(value, "__fspath__")
 
 
+def seeds_of(seeds: Iterable[Any] | int) -> list[Any]:
+    """Seeds, or a number of them, as a list."""
+    listed = list(range(seeds) if isinstance(seeds, int) else seeds)
+    listed = [seed.item() if hasattr(seed, "item") else seed for seed in listed]
+    if not listed or isinstance(seeds, str) or len(set(listed)) < len(listed):
+        raise UsageError(f"seeds must be distinct, and at least one, as in range(5): {seeds!r}.")
+    return listed
+
+
 def describe(cell: Cell) -> str:
     """`method='ours', seed=0`."""
     return describe_cell({"method": cell[0], "seed": cell[1]})
@@ -128,7 +137,7 @@ def check_statistics(cells: Iterable[Cell], options: Mapping[str, Any]) -> None:
     """Try the options on made-up scores, so that a typo does not surface after the work."""
     made_up = to_dataset({cell: {"score": float(at * at)} for at, cell in enumerate(cells)})
     with warnings.catch_warnings(action="ignore"):
-        compare_results(made_up, **{**options, "directions": None})
+        compare_results(made_up, **{k: v for k, v in options.items() if k != "directions"})
 
 
 def judge(data: xr.Dataset, standard: Sequence[str], options: Mapping[str, Any]) -> BenchmarkResult:
@@ -142,7 +151,7 @@ def judge(data: xr.Dataset, standard: Sequence[str], options: Mapping[str, Any])
             notes.append(f"{name} has no finite value for any model here, and is not compared.")
         elif undefined.any() and options.get("nan_policy", "raise") == "raise":
             left_out.append(name)
-            cells = [cell_at(data[name], position) for position in np.argwhere(undefined)]
+            cells = [cell_at(data[name], position) for position in np.argwhere(undefined).tolist()]
             notes.append(f"{name} has no finite value for {some_of(cells)}, and is not compared.")
             warnings.warn(notes[-1], stacklevel=3)
     kept = [str(name) for name in data.data_vars if name not in left_out]

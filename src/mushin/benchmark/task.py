@@ -1,7 +1,8 @@
 """A task: a battery of metrics with a way to get predictions."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any, Unpack
 
@@ -83,6 +84,15 @@ class Task:
             "settings": {**self.settings, **given},
         }
         return replace(self, **{key: value for key, value in changes.items() if value is not None})
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "Task":
+        return self  # Nothing changes a task, and a sweep would copy its data for every cell.
+
+    def replayable(self) -> "Task":
+        """The task with a generator's batches in a list, for models that come one at a time."""
+        if not isinstance(self.data, Iterator):
+            return self
+        return replace(self, data=[deepcopy(batch[:2]) for batch in batches_of(self.data)])
 
     def new_battery(self) -> Battery:
         """Fresh metrics for one model."""

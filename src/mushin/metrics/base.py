@@ -17,12 +17,11 @@ class Metric(Protocol):
     """Scores one model: `update` takes each batch, then `compute` gives the numbers.
 
     It may also have `check()`, to raise before any model runs if it lacks something.
-
-    Attributes:
-        names: The numbers that `compute` gives. NaN among them means "undefined for this data".
     """
 
-    names: tuple[str, ...]
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The numbers that `compute` gives. NaN among them means "undefined for this data"."""
 
     def update(self, outputs: Any, targets: Any) -> None:
         """Take in one batch."""

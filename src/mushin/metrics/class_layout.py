@@ -71,7 +71,7 @@ def read_batch(outputs: Any, targets: Any, layout: ClassLayout) -> ClassBatch:
     classes = layout.num_classes
     if batch.scores is not None:
         classes = _checked_width(batch.scores, classes)
-    advice = "If it marks what should not count, pass it as ignore_index."
+    advice = "Renumber them or, if this one marks what should not count, pass it as ignore_index."
     return ClassBatch(
         labels=_indices(batch.labels, classes, "targets", advice),
         scores=batch.scores,

@@ -56,7 +56,7 @@ class Confusion(ClassMetric):
 
     def result(self) -> dict[str, float]:
         """The averages over classes."""
-        present = self._counts.any(axis=0)
+        present = self._counts.sum(axis=0) > 0
         ignored = self.layout.ignore_index
         if ignored is not None and 0 <= ignored < len(present) and not self._index_of:
             present[ignored] = False  # Predicting it is a miss, but it is no class to average.

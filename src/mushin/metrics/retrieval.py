@@ -86,7 +86,7 @@ def _score_queries(scores: Array, gain: Array, query: Array, k: int, depth: floa
 
     relevant = gain > 0
     tied, tied_relevant = np.bincount(tie)[tie], np.bincount(tie, relevant)[tie]
-    earlier = np.cumsum(relevant) - relevant
+    earlier: Array = np.cumsum(relevant) - relevant
     relevant_above = earlier[tie_start] - earlier[query_start]
     hit = tied_relevant / tied
     hits_so_far = relevant_above + 1 + offset * (tied_relevant - 1) / np.maximum(tied - 1, 1)
