@@ -15,13 +15,14 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import stats
 
-from mushin.stats.gate.decision import decide
+from mushin.stats.gate.decision import Trial
 from mushin.stats.gate.rules import Rules
 
 ALPHA = 0.05
 SHAPES = {1: (1, 1), 4: (2, 2), 20: (2, 10), 200: (4, 50)}  # Slots: metrics, steps.
 # Few seeds need larger shifts for a power that is neither 0 nor 1.
 BOOST = {5: 1.3, 10: 1.05}
+COLLAPSED = {5: 4, 10: 3, 30: 4}  # Seeds: how many of them collapse.
 LEVEL = 20  # A score's mean, in standard deviations of its paired difference.
 
 
@@ -63,6 +64,7 @@ def draw_shift(rng, case):
     return {
         "none": 0,
         "identical": 0,
+        "collapse": 0,
         "whole curve": 1.8 * error,
         "one slot": one_slot * (margin + 4 * boost * error),
         "mixed": np.where(first_metric, 2.6, -20) * error,
@@ -79,8 +81,10 @@ def draw(rng, case):
     metrics, steps = SHAPES[case.slots]
     baseline = LEVEL + draw_noise(rng, case)
     current = LEVEL + draw_noise(rng, case) + draw_shift(rng, case)
-    if case.change == "identical":
-        current = baseline
+    if case.change == "identical" or case.noise == "none":
+        current = baseline.copy()
+    if case.change == "collapse":
+        current[rng.choice(case.seeds, COLLAPSED[case.seeds], replace=False)] += 80
     if case.noise == "skewed":
         normal = np.sqrt(2) * draw_noise(rng, case)
         current = baseline + 1 + np.log(stats.norm.cdf(normal))
@@ -120,7 +124,9 @@ def pybench_p(baseline, current, min_effect=None):
 def ours(baseline, current, case, stop_early):
     metrics, steps = SHAPES[case.slots]
     rules = Rules(ALPHA, case.min_effect)
-    return decide(baseline, lambda n: current[:n], [steps] * metrics, rules, stop_early=stop_early)
+    return Trial(baseline, [steps] * metrics, rules, stop_early=stop_early).decide(
+        lambda n: current[:n]
+    )
 
 
 def draws(case, replicates):
@@ -186,6 +192,16 @@ def seeds_run(replicates):
         yield [change, text, f"{failed:.1f}", f"{gate(case, replicates, False)[0]:.1f}"]
 
 
+def collapses(replicates):
+    """Percent caught, with 20 slots, where some seeds collapse: pybench → the gate."""
+    yield ["Seeds that collapse", "The others are identical", "Are noisy", "`--all-seeds`"]
+    for seeds, broken in COLLAPSED.items():
+        cases = [Case(seeds, 20, "collapse", noise) for noise in ("none", "Gaussian")]
+        rates = [f"{pybench(c, replicates):.1f} → {gate(c, replicates)[0]:.1f}" for c in cases]
+        every_seed = min(gate(case, replicates, False)[0] for case in cases)
+        yield [f"{broken} of {seeds}", *rates, f"{every_seed:.1f}"]
+
+
 def other_cases(replicates):
     """Percent of runs that fail, with 20 slots: pybench → the gate."""
     yield ["Noise", "Change", "`min_effect`", "5 seeds", "30 seeds"]
@@ -207,7 +223,9 @@ def other_cases(replicates):
         yield [noise, change, min_effect or "", *rates]
 
 
-TABLES = {table.__name__: table for table in (false_alarms, power, seeds_run, other_cases)}
+TABLES = {
+    table.__name__: table for table in (false_alarms, power, collapses, seeds_run, other_cases)
+}
 
 
 def main():
@@ -215,6 +233,8 @@ def main():
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=", ".join(TABLES))
     parser.add_argument("--replicates", type=int, default=2000)
     arguments = parser.parse_args()
+    for name in set(arguments.tables) - set(TABLES):
+        parser.error(f"there is no table {name!r}")
     missed = False
     for name in arguments.tables or TABLES:
         print(f"\n{TABLES[name].__doc__}\n")

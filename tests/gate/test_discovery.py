@@ -90,3 +90,9 @@ def test_a_file_may_have_any_name(project, name):
     project.write(source, f"benchmarks/{name}.py")
     project.gate(str(Path("benchmarks", f"{name}.py")))
     assert score(project, "bench_a") == 2
+
+
+def test_a_file_that_changes_directory_does_not_move_the_baseline(project):
+    project.write("import os\nos.chdir('benchmarks')\ndef bench_a(seed, *, n_seeds=5): return 1")
+    project.gate()
+    assert "PASS" in project.gate()

@@ -29,7 +29,7 @@ def test_the_same_results_pass():
     assert isinstance(verdict, Verdict)
     assert verdict
     assert (verdict.passed, verdict.meta_p, verdict.seeds_changed) == (True, 1, 0)
-    assert len(verdict.slots) == 12
+    assert verdict.slots["change"].tolist() == [0] * 12
 
 
 def test_the_table_names_the_slot_that_got_worse():
@@ -98,17 +98,17 @@ def test_a_run_that_diverged_and_ended_early_fails():
 def test_what_cannot_be_judged_is_named():
     baseline = padded(runs(), "accuracy", {"method": "adam", "seed": 1, "step": 30})
     baseline["optimizer"] = ("seed", ["x"] * 6)
-    baseline["kl"] = baseline["min:loss"].isel(step=0, drop=True).where(baseline.method == "sgd")
+    baseline["bleu"] = baseline["min:loss"].isel(step=0, drop=True).where(baseline.method == "sgd")
     verdict = check(baseline, baseline.assign(f1=baseline.seed * 0.1))
     assert verdict.passed
     assert verdict.added == ("f1",)
     assert verdict.notes == (
         "Not judged (not a number by seed): optimizer.",
-        "Not judged (the baseline is NaN): kl[method='adam'].",
+        "Not judged (the baseline is NaN): bleu[method='adam'].",
         "Not judged (some seeds have no score): accuracy[method='adam']@30.",
         "Not judged (new since the baseline): f1.",
     )
-    assert "kl[method='sgd']" in str(verdict)
+    assert "bleu[method='sgd']" in str(verdict)
 
 
 def test_giving_a_metric_its_direction_keeps_its_baseline():

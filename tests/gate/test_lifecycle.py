@@ -37,7 +37,7 @@ def test_flags_override_the_rules(project):
     project.gate("--min-effect", "0.01")
     project.gate("--tolerance", "0.01")
     assert "bench_a: With 5 seeds, no regression can reach" in project.gate("--alpha=0.01", code=2)
-    assert "error: alpha must be" in project.gate("--alpha=5", code=2)
+    assert "alpha must be" in project.gate("--alpha=5", code=2)
 
 
 def test_a_baseline_of_pybench_is_used_as_it_is(project, monkeypatch):
@@ -210,7 +210,7 @@ def test_a_damaged_baseline_stops_every_command(project):
 
 @pytest.mark.parametrize(
     ("settings", "message"),
-    [("n_seeds=4", "at least 5 seeds"), ("n_seeds=10**9", "up to 5,000"), ("alpha=0", "alpha")],
+    [("n_seeds=4", "at least 5 seeds"), ("n_seeds=10**9", "to 5,000"), ("alpha=0", "alpha")],
 )
 def test_bad_settings_are_refused_before_anything_runs(project, settings, message):
     project.write(f"def bench_a(seed): print('trained')\ndef bench_b(seed, *, {settings}): ...")

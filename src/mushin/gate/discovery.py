@@ -58,11 +58,11 @@ def discover(path: Path) -> Found:
         for file in files:
             try:
                 with scope.entered():
-                    module = scope.load(file)
+                    defined = list(_defined_in(scope.load(file), file, scope))
             except (Exception, SystemExit) as error:
                 broken.append(Outcome.error(os.path.relpath(file), error))
                 continue
-            for benchmark in _defined_in(module, file, scope):
+            for benchmark in defined:
                 if (other := benchmarks.setdefault(benchmark.name, benchmark)) is not benchmark:
                     raise UsageError(
                         f"{benchmark.name} is defined in both {os.path.relpath(other.file)} and "

@@ -5,7 +5,7 @@ import importlib.util
 import os
 import sys
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import chdir, contextmanager
 from importlib.machinery import PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
@@ -49,7 +49,8 @@ class ImportScope:
         sys.modules.update(self._modules)
         importlib.invalidate_caches()
         try:
-            with _without_bytecode():
+            # A file that changes directory must not move the baseline file with it.
+            with _without_bytecode(), chdir(Path.cwd()):
                 yield
         finally:
             sys.path[:] = path

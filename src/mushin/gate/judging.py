@@ -15,10 +15,9 @@ from mushin.core.wording import counted, some_of
 from mushin.gate.scores import SEED, Scores, metrics_of, require_directions
 from mushin.gate.verdict import Verdict
 from mushin.stats.gate.collapse import collapses_to_fail
-from mushin.stats.gate.decision import Decision, decide
-from mushin.stats.gate.differences import Flags, Floats
+from mushin.stats.gate.decision import Decision, Trial
+from mushin.stats.gate.differences import Flags
 from mushin.stats.gate.rules import Rules
-from mushin.stats.gate.stopping import looks
 
 
 def check(
@@ -47,7 +46,7 @@ def check(
 
     Example:
         >>> verdict = mushin.gate.check(mushin.load("baseline.nc"), experiment.run(**grid))
-        >>> assert verdict.passed, verdict
+        >>> assert verdict.passed, str(verdict)
     """
     rules = Rules(alpha, min_effect, tolerance)
     baseline, current = _as_runs(baseline, "baseline"), _as_runs(current, "current")
@@ -61,7 +60,7 @@ def check(
     before, partial = as_baseline(whole.where(~absent))
     skipped = set(whole.slots) - set(before.slots)
     after = after.where(np.array([slot not in skipped for slot in after.slots], dtype=bool))
-    verdict = judge(before, lambda _: after, rules)
+    verdict = Judge(before, rules).verdict(lambda _: after)
     notes = not_numbers(baseline) + _left_out("the baseline is NaN", whole.where(absent).slots)
     return replace(verdict, notes=(*notes, *partial, *verdict.notes))
 
@@ -132,7 +131,7 @@ class VanishedError(UsageError):
 
 def paired_with(baseline: Scores, current: Scores) -> Scores:
     """The current scores in the baseline's slots, all of which must be there."""
-    current = current.at(baseline.named_like(current).slots)
+    current = current.at(baseline.slots)
     # A run that diverged may well end early, and that is a regression.
     diverged = (current.logged & ~np.isfinite(current.values)).any()
     if not current.logged.all() and not diverged:
@@ -142,38 +141,37 @@ def paired_with(baseline: Scores, current: Scores) -> Scores:
     return current
 
 
-def judge(
-    baseline: Scores,
-    first_seeds: Callable[[int], Scores],
-    rules: Rules,
-    *,
-    stop_early: bool = False,
-) -> Verdict:
-    """Judge the scores that `first_seeds` gives, on that many of the baseline's seeds."""
-    seeds = len(baseline.seeds)
-    baseline = baseline.named_like(first_seeds(looks(seeds)[0] if stop_early else seeds))
-    worse = baseline.worse
+class Judge:
+    """Judges a run against a baseline whose metrics have the run's names."""
 
-    def signed(count: int) -> Floats:
-        return paired_with(baseline, first_seeds(count)).values * worse
+    def __init__(self, baseline: Scores, rules: Rules, *, stop_early: bool = False) -> None:
+        self._baseline, self._rules = baseline, rules
+        signed = baseline.values * baseline.worse
+        self._trial = Trial(signed, baseline.curves, rules, stop_early=stop_early)
 
-    decision = decide(
-        baseline.values * worse, signed, baseline.curves, rules, stop_early=stop_early
-    )
-    current = first_seeds(decision.seeds_run)
-    known = set(baseline.slots)
-    added = [slot for slot in current.where(current.logged.all(axis=0)).slots if slot not in known]
-    return Verdict(
-        passed=decision.cause is None,
-        meta_p=decision.meta_p,
-        reason=_reason(decision, baseline, rules),
-        slots=_table(baseline.on(current.seeds), current.at(baseline.slots), decision),
-        seeds=seeds,
-        seeds_run=decision.seeds_run,
-        seeds_changed=decision.seeds_changed,
-        added=tuple(map(str, added)),
-        notes=tuple(_left_out("new since the baseline", added)),
-    )
+    def verdict(self, first_seeds: Callable[[int], Scores]) -> Verdict:
+        """Judge the scores that `first_seeds` gives, on that many of the baseline's seeds.
+
+        If `first_seeds` raises, another call goes on from there.
+        """
+        baseline = self._baseline
+        decision = self._trial.decide(
+            lambda count: paired_with(baseline, first_seeds(count)).values * baseline.worse
+        )
+        current = first_seeds(decision.seeds_run)
+        known = set(baseline.slots)
+        added = [slot for slot in current.where(current.logged.all(0)).slots if slot not in known]
+        return Verdict(
+            passed=decision.cause is None,
+            meta_p=decision.meta_p,
+            reason=_reason(decision, baseline, self._rules),
+            slots=_table(baseline.on(current.seeds), current.at(baseline.slots), decision),
+            seeds=len(baseline.seeds),
+            seeds_run=decision.seeds_run,
+            seeds_changed=decision.seeds_changed,
+            added=tuple(map(str, added)),
+            notes=tuple(_left_out("new since the baseline", added)),
+        )
 
 
 def _reason(decision: Decision, baseline: Scores, rules: Rules) -> str:
@@ -209,13 +207,14 @@ def _table(baseline: Scores, current: Scores, decision: Decision) -> pd.DataFram
     labels = [dict(slot.labels) for slot in baseline.slots]
     with np.errstate(divide="ignore", invalid="ignore", over="ignore"):
         before, after = baseline.values.mean(axis=0), current.values.mean(axis=0)
+        gain = baseline.worse * (baseline.values - current.values).mean(axis=0)
         figures = {
             STEP: pd.array([slot.step for slot in baseline.slots]),
             "baseline": before,
             "baseline_sd": baseline.values.std(axis=0, ddof=1),
             "current": after,
             "current_sd": current.values.std(axis=0, ddof=1),
-            "change": np.where(before == after, 0, baseline.worse * (before - after) / abs(before)),
+            "change": np.where(gain == 0, 0, gain / abs(before)),
             "p": decision.p,
             "adjusted_p": decision.adjusted_p,
             "flagged": decision.flagged,

@@ -13,7 +13,6 @@ from mushin.gate.discovery import Benchmark, defined_outside, discover
 from mushin.gate.one_benchmark import judge_one, rules_for, save_one
 from mushin.gate.outcome import Outcome
 from mushin.gate.request import DEFAULT_PATH, Request
-from mushin.stats.gate.rules import Rules
 
 _DIRTY = "The git tree has uncommitted changes, so no commit will reproduce the baseline."
 
@@ -34,9 +33,6 @@ class Plan:
     @classmethod
     def of(cls, request: Request) -> "Plan":
         """Read the baseline file and import the benchmarks."""
-        Rules(
-            0.05 if request.alpha is None else request.alpha, request.min_effect, request.tolerance
-        )
         stored = baselines.read(request.baseline)
         path = request.path or DEFAULT_PATH
         found = discover(path)

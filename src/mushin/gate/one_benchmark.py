@@ -1,5 +1,6 @@
 """What the gate does with one benchmark: judge it, or save its baseline."""
 
+import functools
 import random
 from collections.abc import Sequence
 from typing import Any
@@ -12,7 +13,7 @@ from mushin.gate import baselines
 from mushin.gate.baselines import Baseline
 from mushin.gate.discovery import Benchmark
 from mushin.gate.git import Checkout
-from mushin.gate.judging import VanishedError, as_baseline, judge, not_numbers, paired_with
+from mushin.gate.judging import Judge, VanishedError, as_baseline, not_numbers, paired_with
 from mushin.gate.outcome import Outcome, Status
 from mushin.gate.request import Request
 from mushin.gate.running import FirstSeeds, run_until
@@ -26,21 +27,20 @@ _MOST_SEEDS = 5000
 
 def rules_for(benchmark: Benchmark, request: Request, seeds: int) -> Rules:
     """A benchmark's rules, refused if `seeds` seeds could never fail them."""
+    hint = ""
     try:
-        if not isinstance(seeds, int | np.integer) or not 0 < seeds <= _MOST_SEEDS:
-            raise UsageError(
-                f"n_seeds must be a whole number up to {_MOST_SEEDS:,}, not {seeds!r}."
-            )
+        for count in (benchmark.n_seeds, seeds):
+            if not isinstance(count, int | np.integer) or not 0 < count <= _MOST_SEEDS:
+                raise UsageError(f"n_seeds must be from 1 to {_MOST_SEEDS:,}, not {count!r}.")
         rules = Rules(
             benchmark.alpha if request.alpha is None else request.alpha,
             benchmark.min_effect if request.min_effect is None else request.min_effect,
             request.tolerance,
         )
+        if seeds < benchmark.n_seeds and request.n_seeds is None:
+            hint = f" To apply its n_seeds, run `{request.update_command(benchmark.name)}`."
         rules.require_enough(seeds)
     except UsageError as error:
-        hint = ""
-        if isinstance(seeds, int) and seeds != benchmark.n_seeds and request.n_seeds is None:
-            hint = f" To apply its n_seeds, run `{request.update_command(benchmark.name)}`."
         raise UsageError(f"{benchmark.name}: {error}{hint}") from None
     return rules
 
@@ -54,13 +54,16 @@ def judge_one(benchmark: Benchmark, request: Request, baseline: Scores) -> Outco
             f"Its baseline holds NaN or inf: {baseline.describe(broken)}. Run `{command}`."
         )
     rules = rules_for(benchmark, request, seeds)
+    judge: Judge | None = None
 
     def conclude(first_seeds: FirstSeeds) -> Verdict:
-        def scores(count: int) -> Scores:
-            return Scores.of(first_seeds(count)).flattened()
-
-        paired_with(baseline, scores(1))  # One seed shows a slot that has vanished.
-        return judge(baseline, scores, rules, stop_early=not request.all_seeds)
+        nonlocal judge
+        scores = functools.cache(lambda count: Scores.of(first_seeds(count)).flattened())
+        if judge is None:
+            named = baseline.named_like(scores(1))
+            paired_with(named, scores(1))  # One seed shows a slot that has vanished.
+            judge = Judge(named, rules, stop_early=not request.all_seeds)
+        return judge.verdict(scores)
 
     try:
         verdict = run_until(conclude, benchmark, baseline.seeds, request)

@@ -119,7 +119,7 @@ def _xml(text: str) -> str:
 
 
 def as_markdown(outcomes: Sequence[Outcome]) -> str:
-    """A table of the benchmarks, then what there is to say of each that did not simply pass."""
+    """A table of the benchmarks, then what there is to say of each."""
     overview = [["Benchmark", "Result", "Slots flagged", "meta-p", "Seeds run", "Seeds changed"]]
     details = []
     for outcome in outcomes:

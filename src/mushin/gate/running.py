@@ -49,7 +49,7 @@ def run_until(
     """Run `seeds` in order until `conclude` returns or raises.
 
     `conclude` is broken off when it asks for seeds that have not run, and called anew once they
-    have. It must have no side effects before its last question.
+    have.
     """
     task, options = _task_and_options(benchmark, request)
     # A cluster's nodes see the home folder, but not this machine's temporary one.

@@ -34,7 +34,7 @@ class Verdict:
     Example:
         >>> verdict = mushin.gate.check(baseline, current)
         >>> verdict.slots.query("flagged")
-        >>> assert verdict.passed, verdict
+        >>> assert verdict.passed, str(verdict)
     """
 
     passed: bool

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from mushin.core.errors import UsageError
-from mushin.stats.gate.decision import decide
+from mushin.stats.gate.decision import Trial
 from mushin.stats.gate.rules import Rules
 from mushin.stats.gate.signflip import flip, sign_vectors
 from mushin.stats.gate.stopping import looks
@@ -17,7 +17,8 @@ def judge(baseline, current, curves=None, stop_early=False, **rules):
     """Scores here are accuracies: higher is better."""
     baseline, current = (-np.reshape(each, (len(each), -1)) for each in (baseline, current))
     curves = curves or [1] * baseline.shape[1]
-    return decide(baseline, lambda n: current[:n], curves, Rules(**rules), stop_early=stop_early)
+    trial = Trial(baseline, curves, Rules(**rules), stop_early=stop_early)
+    return trial.decide(lambda n: current[:n])
 
 
 def accuracies(seeds, slots=1, draw=0, sd=0.01):

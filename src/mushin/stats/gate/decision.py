@@ -41,44 +41,42 @@ class Decision:
     """How many seeds were far worse than the baseline's worst."""
 
 
-def decide(
-    baseline: Floats,
-    first_seeds: Callable[[int], Floats],
-    curves: Sequence[int],
-    rules: Rules,
-    *,
-    stop_early: bool = False,
-) -> Decision:
-    """Judge a run against `baseline`, which is finite.
+class Trial:
+    """One run on trial against a baseline.
+
+    Every sign vector meets the same early stops as the observed one, which keeps the level.
 
     Args:
-        baseline: Seeds by slots, signed so that higher is worse.
-        first_seeds: Gives the current scores of that many seeds, running them if need be.
+        baseline: Finite scores, seeds by slots, signed so that higher is worse.
         curves: The number of slots in each curve, in order; 1 for a lone score.
         rules: The thresholds.
         stop_early: Ask for seeds in batches, and stop once the verdict is clear.
     """
-    seeds = len(baseline)
-    rules.require_enough(seeds)
-    trial = _Trial(baseline, curves, rules)
-    for count in stopping.looks(seeds)[:-1] if stop_early else []:
-        decision, settled = trial.look(first_seeds(count))
-        if settled:
-            return decision
-    return trial.look(first_seeds(seeds))[0]
 
-
-class _Trial:
-    """Every sign vector meets the same stops as the observed one, which keeps the level."""
-
-    def __init__(self, baseline: Floats, curves: Sequence[int], rules: Rules) -> None:
+    def __init__(
+        self, baseline: Floats, curves: Sequence[int], rules: Rules, *, stop_early: bool = False
+    ) -> None:
+        seeds = len(baseline)
+        rules.require_enough(seeds)
         self.baseline, self.curves, self.rules = baseline, curves, rules
+        self.looks = stopping.looks(seeds) if stop_early else [seeds]
         self.margin = allowed_drop(baseline, rules)
-        self.signs = sign_vectors(len(baseline), rules.alpha)
+        self.signs = sign_vectors(seeds, rules.alpha)
         self.failed = np.zeros(len(self.signs), dtype=bool)
         self.live = np.ones(len(self.signs), dtype=bool)
 
-    def look(self, current: Floats) -> tuple[Decision, bool]:
+    def decide(self, first_seeds: Callable[[int], Floats]) -> Decision:
+        """Judge the scores that `first_seeds` gives for that many seeds.
+
+        If `first_seeds` raises, another call goes on from there.
+        """
+        while True:
+            decision, settled = self._look(first_seeds(self.looks[0]))
+            del self.looks[0]
+            if settled or not self.looks:
+                return decision
+
+    def _look(self, current: Floats) -> tuple[Decision, bool]:
         """The decision on these first seeds, and whether the others are needless."""
         count, seeds, alpha = len(current), len(self.baseline), self.rules.alpha
         finite = np.isfinite(current)
