@@ -20,19 +20,17 @@ if who == "ours":
 
     def work():
         result = compare(ds, test="welch", at="all" if steps else "final")
-        return result.summary(), result.comparisons.p_value.sum()
+        return result.comparisons.p_value.sum()
 
 else:
     from mushin.benchmark import compare_methods
 
     def work():
         slices = [ds.isel(step=n, drop=True) for n in range(steps)] or [ds]
-        results = [compare_methods(each, test="welch") for each in slices]
-        frames = [getattr(result, "comparisons", result) for result in results]
-        return None, sum(frame.p_value.sum() for frame in frames)
+        return sum(compare_methods(each, test="welch").p_value.sum() for each in slices)
 
 
 found = []
-repeats = 1 if steps and who != "ours" else 5
-seconds = min(timeit.repeat(lambda: found.append(work()[1]), number=1, repeat=repeats))
+repeats = 1 if steps and who != "ours" else 10
+seconds = min(timeit.repeat(lambda: found.append(work()), number=1, repeat=repeats))
 print(json.dumps({"seconds": seconds, "p_total": found[0]}))

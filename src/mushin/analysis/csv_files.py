@@ -16,7 +16,7 @@ from mushin.core.errors import UsageError
 MOST_BYTES = 1 << 30
 _SEPARATORS = ",;\t|"
 _ROWS_SEARCHED = 60
-Rows = list[tuple[int, list[str]]]
+Rows = list[tuple[int, tuple[str, ...]]]
 
 
 def read_text_table(
@@ -66,7 +66,9 @@ def _text_of(path: Path, encoding: str | None) -> str:
         ) from error
 
 
-def _rows(text: str, separator: str, path: str | Path | None) -> Iterator[tuple[int, list[str]]]:
+def _rows(
+    text: str, separator: str, path: str | Path | None
+) -> Iterator[tuple[int, tuple[str, ...]]]:
     """The rows that hold anything, each with its first line. With a `path`, quotes must close."""
     reader = csv.reader(
         io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True, strict=bool(path)
@@ -75,7 +77,7 @@ def _rows(text: str, separator: str, path: str | Path | None) -> Iterator[tuple[
     try:
         for fields in reader:
             if any(map(str.strip, fields)):
-                yield line, fields
+                yield line, tuple(fields)  # The garbage collector stops scanning tuples of text.
             line = reader.line_num + 1
     except csv.Error as error:
         raise UsageError(
@@ -114,19 +116,20 @@ def _frame(rows: Rows, columns: Sequence[str], separator: str, path: str | Path)
     if twice:
         raise UsageError(f"{path} has two columns named {twice[0]!r}. Rename one.")
     width = named[-1] + 1 if named else 0
+    last_name = rows[0][1][-1]
     lines, kept = [], []
     for line, fields in rows[1:]:
         if len(fields) == 1 < width and fields[0].startswith("#"):
             continue
-        if _name(fields[0]) == header[0] and list(map(_name, fields)) == header:
+        if fields[-1] == last_name and list(map(_name, fields)) == header:
             continue
-        if any(map(str.strip, fields[width:])):
+        if len(fields) > width and any(map(str.strip, fields[width:])):
             raise UsageError(
                 f"{path}, line {line}, has more fields than the header. "
                 f"Put quotes around a value that holds {separator!r}."
             )
         lines.append(line)
-        kept.append(fields[:width] + [""] * (width - len(fields)))
+        kept.append(fields if len(fields) == width else (*fields, *[""] * width)[:width])
     if not kept:
         raise UsageError(f"{path} has no rows under a header.")
     frame = pd.DataFrame(kept, index=pd.Index(lines, name="line"), dtype=object)

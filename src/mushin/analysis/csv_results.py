@@ -15,6 +15,7 @@ from mushin.core.errors import UsageError
 
 _BLANKS = " \t\r\n\0\u00a0\u200b\u3000\ufeff"
 _TOTALS = ("total", "totals", "grand total", "sum", "average")
+_SPELLINGS_WEIGHED = 5_000
 _GAPS = frozenset(["", "na", "n/a", "#n/a", "null", "-", "–", "—"])
 _WORDS = {"true": True, "false": False, "inf": math.inf, "-inf": -math.inf}
 _SPACED = re.compile(r"[+-]?\d{1,3}([ '’]\d{3})+([.,]\d+)?")
@@ -49,14 +50,20 @@ def read_results(
     """
     texts = read_text_table(path, columns=[by, *counters], encoding=encoding)
     separator = texts.attrs["separator"]
-    texts = texts.map(lambda text: unicodedata.normalize("NFC", text).strip(_BLANKS))
-    if texts.shape[1] > 2:  # A lone field is a remark, such as a note under the table.
-        texts = texts[(texts != "").sum(axis=1) > 1]
-    spellings = {name: {x: _plain(x) for x in texts[name].unique()} for name in texts if name != by}
-    decimal = decimal or _decimal_mark(spellings, separator)
-    frame = texts.assign(
-        **{name: _column(texts[name], own, decimal, path) for name, own in spellings.items()}
+    bare = {name: _bare_numbers(texts[name]) for name in texts if name != by}
+    texts = texts.assign(
+        **{name: _trimmed(texts[name]) for name in texts if bare.get(name) is None}
     )
+    if texts.shape[1] > 2:  # A lone field is a remark, such as a note under the table.
+        texts = texts[(texts.to_numpy() != "").sum(axis=1) > 1]
+    decimal = decimal or _decimal_mark(
+        [_plain(text) for name in bare for text in texts[name].unique()[:_SPELLINGS_WEIGHED]],
+        separator,
+    )
+    frame = texts.copy()
+    for name, numbers in bare.items():
+        settled = numbers is not None and (decimal == "." or numbers.dtype.kind == "i")
+        frame[name] = numbers if settled else _column(texts[name], decimal, path)
     present = [name for name in counters if name in frame]
     if by in frame and len(frame):
         _check_labels(texts, frame, by, present, path)
@@ -68,22 +75,34 @@ def _plain(text: str) -> str:
     return re.sub("[ '’]", "", text) if _SPACED.fullmatch(text) else text
 
 
-def _decimal_mark(spellings: dict[str, dict[str, str]], separator: str) -> str | None:
+def _trimmed(texts: pd.Series) -> pd.Series:
+    trimmed = {text: unicodedata.normalize("NFC", text).strip(_BLANKS) for text in texts.unique()}
+    return texts.map(trimmed).astype(object)
+
+
+def _bare_numbers(texts: pd.Series) -> pd.Series | None:
+    """The column, if it is all numbers as programs write them: those are read at full speed."""
+    joined = "".join(texts.tolist())
+    if not joined or re.search(r"[^0-9eE.+-]", joined):
+        return None
+    try:
+        whole = not re.search("[.eE]", joined) and not (texts == "").any()
+        return texts.astype(np.int64) if whole else texts.mask(texts == "").astype(float)
+    except (ValueError, OverflowError):
+        return None
+
+
+def _decimal_mark(spellings: Sequence[str], separator: str) -> str | None:
     """The mark that the file's unmistakable numbers use; `None` if they do not settle it."""
     marks = {
         mark
-        for own in spellings.values()
-        for text in own.values()
+        for text in spellings
         for mark in _WRITTEN
-        if mark in text
-        and _WRITTEN[mark].fullmatch(text)
-        and not _WRITTEN[_other(mark)].fullmatch(text)
+        if _WRITTEN[mark].fullmatch(text) and not _WRITTEN[_other(mark)].fullmatch(text)
     }
     if len(marks) == 1:
         return marks.pop()
-    commas = any(
-        "," in x and _EITHER_WAY.fullmatch(x) for own in spellings.values() for x in own.values()
-    )
+    commas = any("," in text and _EITHER_WAY.fullmatch(text) for text in spellings)
     return None if marks or commas or separator == ";" else "."
 
 
@@ -91,9 +110,8 @@ def _other(mark: str) -> str:
     return "," if mark == "." else "."
 
 
-def _column(
-    texts: pd.Series, spellings: dict[str, str], decimal: str | None, path: str | Path
-) -> pd.Series:
+def _column(texts: pd.Series, decimal: str | None, path: str | Path) -> pd.Series:
+    spellings = {text: _plain(text) for text in texts.unique()}
     values = {text: _value(plain, decimal) for text, plain in spellings.items()}
     numbers = [
         text for text, value in values.items() if not isinstance(value, str) and value == value
@@ -140,7 +158,7 @@ def _check_labels(
                 f"{path}, line {empty.idxmax()}, has no {name}. Fill it in, or remove the row "
                 "if it is no run, such as a total."
             )
-    for name in counters:
+    for name in (name for name in counters if frame[name].dtype == object):
         is_text = frame[name].map(lambda value: isinstance(value, str))
         if is_text.any() and not is_text.all():
             raise UsageError(

@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from mushin.analysis.labels import label_array, labels_of, require_choice
+from mushin.analysis.labels import ending_in, label_array, labels_of, require_choice
 from mushin.core.direction import Direction
 from mushin.core.errors import UsageError
 from mushin.stats.corrections import CORRECTIONS
@@ -89,7 +89,7 @@ def measure(
     scores: xr.DataArray, direction: Direction, design: Design, *, seed: int = 0
 ) -> Finding:
     """Estimate and test `scores`, which are named after their metric and NaN where absent."""
-    scores = scores.transpose(..., design.by, design.over)
+    scores = ending_in(scores, design.by, design.over)
     samples = scores.values.reshape(-1, *scores.shape[-2:])
     places = np.indices(scores.shape[:-2]).reshape(scores.ndim - 2, len(samples))
     filled = ~np.isnan(samples).all(axis=(1, 2))
@@ -119,5 +119,7 @@ def _differences(samples: Floats, design: Design, *, labelled: bool, seed: int) 
         )
         for start in range(0, max(len(first), 1), width)
     ]
+    if len(parts) == 1:
+        return parts[0]
     names = [column.name for column in fields(Difference)]
     return Difference(*(np.hstack([getattr(part, name) for part in parts]) for name in names))

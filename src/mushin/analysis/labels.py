@@ -88,6 +88,11 @@ def metric_named(name: str, known: Iterable[Hashable]) -> str:
     return found[0]
 
 
+def ending_in(variable: xr.DataArray, *dims: Hashable) -> xr.DataArray:
+    """`variable` with `dims` as its last dimensions."""
+    return variable if variable.dims[-len(dims) :] == dims else variable.transpose(..., *dims)
+
+
 def cell_at(variable: xr.DataArray, position: Sequence[int]) -> str:
     """The labels of one element, as in `method='adam', seed=3`."""
     return describe_cell(

@@ -9,11 +9,18 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from mushin.analysis.labels import cell_at, labels_of, metric_named, position_of, require_choice
+from mushin.analysis.labels import (
+    cell_at,
+    ending_in,
+    labels_of,
+    metric_named,
+    position_of,
+    require_choice,
+)
 from mushin.core.conventions import padding_of, require_complete
 from mushin.core.direction import Direction, bare_name
 from mushin.core.errors import IncompleteSweepError, UsageError
-from mushin.core.names import COMPLETED, RESERVED_PREFIX, STATUS, STEP
+from mushin.core.names import COMPLETED, PADDING, RESERVED_PREFIX, STATUS, STEP
 from mushin.core.wording import counted, did_you_mean, some_of
 from mushin.stats.curves import last_index, mean_height
 from mushin.stats.estimates import Flags, Floats
@@ -51,7 +58,7 @@ class Scores:
     """
 
     values: xr.DataArray
-    broken: xr.DataArray
+    broken: Flags
     when: str
 
 
@@ -108,10 +115,13 @@ def numbers_of(variable: xr.DataArray) -> Floats:
 
 def unlogged(variable: xr.DataArray) -> Flags:
     """True where nothing was returned: at padding, and in cells that did not complete."""
-    absent = padding_of(variable).variable
+    absent = np.zeros(variable.shape, dtype=bool)
+    if PADDING in variable.attrs:
+        absent |= padding_of(variable).transpose(*variable.dims).values
     if STATUS in variable.coords:
-        absent = absent | (variable[STATUS].variable != COMPLETED)
-    return np.asarray(absent.transpose(*variable.dims).values, dtype=bool)
+        status = variable.coords.variables[STATUS]
+        absent |= (status != COMPLETED).set_dims(dict(variable.sizes)).values
+    return absent
 
 
 def read_scores(data: xr.Dataset, metric: str, reading: Reading) -> Scores:
@@ -121,7 +131,7 @@ def read_scores(data: xr.Dataset, metric: str, reading: Reading) -> Scores:
     if is_curve and step in variable.indexes and not variable.indexes[step].is_monotonic_increasing:
         variable = variable.sortby(step)
     collapse = is_curve and reading.at != "all"
-    variable = variable.transpose(..., reading.over, *([step] if collapse else []))
+    variable = ending_in(variable, reading.over, *([step] if collapse else []))
     values, absent, when = numbers_of(variable), unlogged(variable), ""
     shown = variable  # What an error quotes.
     if collapse:
@@ -132,9 +142,8 @@ def read_scores(data: xr.Dataset, metric: str, reading: Reading) -> Scores:
         broken |= absent & ~absent.all(axis=-1, keepdims=True) & _ran(data, shown)
     if broken.any() and reading.nan_policy == "raise":
         raise UsageError(_broken_message(metric, shown, broken, absent, when))
-    labels = {dim: shown.coords[dim].variable for dim in shown.dims if dim in shown.coords}
-    clean = xr.DataArray(np.where(broken | absent, np.nan, values), labels, shown.dims, metric)
-    return Scores(clean, clean.copy(deep=False, data=broken), when)
+    clean = shown.copy(deep=False, data=np.where(broken | absent, np.nan, values))
+    return Scores(clean, broken, when)
 
 
 def _collapsed(
@@ -217,16 +226,16 @@ def settled(
 ) -> tuple[xr.DataArray, list[str]]:
     """The scores after `policy` has dealt with the broken runs, and a note that counts them."""
     values, broken = scores.values, scores.broken
-    if not broken.values.any():
+    if not broken.any():
         return values, []
-    counts = broken.sum([dim for dim in broken.dims if dim != by]).values
-    whose = [f"{n} of {label}" for n, label in zip(counts, labels_of(broken, by), strict=True) if n]
+    counts = xr.Variable(values.dims, broken).sum(set(values.dims) - {by}).values
+    whose = [f"{n} of {label}" for n, label in zip(counts, labels_of(values, by), strict=True) if n]
     fate = "are left out"
     if policy == "worst":
         axes = values.get_axis_num([by, values.dims[-1]])
         extreme = np.fmax if direction == "min" else np.fmin
         worst = extreme.reduce(values.values, axis=axes, keepdims=True)
-        values = values.copy(data=np.where(broken.values, worst, values.values))
+        values = values.copy(data=np.where(broken, worst, values.values))
         fate = "count as the worst score seen"
     name = bare_name(str(values.name))
     return values, [f"Values of {name} that are not finite {fate} ({some_of(whose, most=20)})."]

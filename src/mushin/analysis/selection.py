@@ -122,7 +122,7 @@ def _split(
 def _merit(data: xr.Dataset, metric: str, reading: Reading, searched: list[str]) -> xr.DataArray:
     """Each candidate's mean; NaN unless all its runs have a score, as survivors would flatter."""
     scores = read_scores(data, metric, reading)
-    unfit = scores.broken.variable | _unfinished(data)
+    unfit = xr.Variable(scores.values.dims, scores.broken) | _unfinished(data)
     merit = scores.values.sum(reading.over) / scores.values.count(reading.over)
     return merit.where(~unfit.any(reading.over)).transpose(..., *searched)
 
@@ -195,10 +195,8 @@ def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
 
 def _edge_notes(data: xr.Dataset) -> list[str]:
     notes = []
-    for name, edges in data.coords.items():
-        dim = str(name).removeprefix(EDGE)
-        if dim == name or dim not in data.coords:
-            continue
+    for dim in (name for name in data.coords if f"{EDGE}{name}" in data.coords):
+        edges = data[f"{EDGE}{dim}"]
         places = np.argwhere(edges.values == 1)
         cells = [
             f"{data[dim].values[tuple(place)]}{' for ' * bool(edges.ndim)}{cell_at(edges, place)}"

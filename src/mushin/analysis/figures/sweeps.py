@@ -120,7 +120,8 @@ def _means(data: xr.Dataset, metric: str, reading: Reading, alpha: float) -> _Me
         )
         data = data.assign({metric: data[metric].expand_dims(reading.over)})
     scores = read_scores(data, metric, reading)
-    samples, broken = scores.values, scores.broken.any(reading.over)
+    samples = scores.values.reset_coords(drop=True)
+    broken = samples.copy(data=scores.broken).any(reading.over)
     steps = labels_of(samples, reading.step) if reading.step in samples.dims else []
     if len(steps) > 1 and reading.step != reading.over and drawing.are_numbers(steps):
         # Or the mean would jump between whichever runs logged each step.
