@@ -9,6 +9,7 @@ _CHECKPOINT = re.compile(
     r"|.*\.(ckpt|pt|pth|msgpack|safetensors|npz|pkl|joblib|eqx|keras|h5)",
     re.IGNORECASE,
 )
+_NAMED_BY_STEP = re.compile(r"(?:(?:ckpt|checkpoint|.*step)[_=.-]?)?(?P<step>\d+)", re.IGNORECASE)
 _UNFINISHED = re.compile(r"^\.|(^|[._-])(tmp|partial)([._-]|$)")
 _ORBAX_MARK = "_CHECKPOINT_METADATA"
 
@@ -23,6 +24,12 @@ def checkpoint_order(path: Path) -> tuple[bool, list[int], int]:
     stem = path.name if path.is_dir() else path.stem
     numbers = [int(each) for each in re.findall(r"\d+", stem)]
     return stem in ("last", "latest"), numbers, path.stat().st_mtime_ns
+
+
+def checkpoint_step(path: Path) -> int | None:
+    """The step that a name such as `1000` or `step_1000.npz` gives. An epoch is no step."""
+    match = _NAMED_BY_STEP.fullmatch(path.name if path.is_dir() else path.stem)
+    return None if match is None else int(match["step"])
 
 
 def checkpoints_in(folder: Path, *, depth: int = 1) -> Iterator[Path]:
