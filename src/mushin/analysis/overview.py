@@ -1,0 +1,125 @@
+"""A sweep's results as a small table for a terminal."""
+
+import math
+import shutil
+import textwrap
+
+import xarray as xr
+
+from mushin.analysis.columns import in_columns, shortened
+from mushin.analysis.digits import Rounding, shared_rounding
+from mushin.analysis.escaping import one_line
+from mushin.analysis.labels import label_texts
+from mushin.analysis.means import Means, Numbers, headings_of, means_of
+from mushin.analysis.table import ARROWS
+from mushin.core.direction import direction_of
+from mushin.core.names import COMPLETED, FAILED, MISSING
+from mushin.core.wording import counted, some_of
+from mushin.stats.estimates import Counts
+
+MOST_ROWS = 40
+MOST_METRICS = 12
+ABSENT = "–"
+
+
+def overview(data: xr.Dataset) -> str:
+    """Each setting's final results, as the mean over seeds with its spread and its count.
+
+    It shows at most 40 settings and 12 results, and says what it leaves out.
+
+    Example:
+        >>> print(overview(ds))
+        method  n              accuracy ↑
+        ────────────────────────────────────
+        adam    5              0.912 ± 0.011
+        sgd     4/5, 1 failed  0.871 ± 0.020
+    """
+    means = means_of(data)
+    return table_of(means, means.order()[:MOST_ROWS])
+
+
+def table_of(means: Means, rows: Counts, most_metrics: int | None = MOST_METRICS) -> str:
+    """The table of these rows, with its footnote, as wide as the terminal at most."""
+    names = means.names[:most_metrics]
+    columns = label_columns(means, rows)
+    keep = len(columns)
+    if means.over or not names or not means.states[COMPLETED].all():
+        columns.append(["n" if means.over else "state", *(_state(means, row) for row in rows)])
+    for name, heading in zip(names, headings_of(names), strict=True):
+        arrow = f" {ARROWS[direction_of(name)]}" if means.numbers(name) else ""
+        columns.append([shortened(heading) + arrow, *cells_of(means, name, rows)])
+    notes = [f"Mean ± standard deviation over {means.over}."] * bool(means.over and names)
+    notes += means.notes(names)
+    if len(rows) < means.size:
+        notes.insert(0, f"These are {len(rows):,} of {counted(means.size, 'row')}.")
+    if more := means.names[len(names) :]:
+        notes.append(f"Not shown, for want of room: {some_of(more)}.")
+    width = shutil.get_terminal_size((120, 24)).columns
+    table = in_columns(list(zip(*columns, strict=True)), width=width, keep=keep)
+    return "\n".join([table, *footnote(notes, width)])
+
+
+def footnote(notes: list[str], width: int) -> list[str]:
+    """The lines of a paragraph of `notes`."""
+    return textwrap.wrap(one_line(" ".join(notes)), min(width, 100), max_lines=20)
+
+
+def label_columns(means: Means, rows: Counts) -> list[list[str]]:
+    """For each dimension, its name and then its label in each of `rows`."""
+    columns = []
+    for dim, positions in means.positions(rows).items():
+        shown = list(dict.fromkeys(positions.tolist()))
+        whole = label_texts([means.labels[dim][at] for at in shown])
+        short = [shortened(text) for text in whole]
+        if len(set(short)) < len(short):
+            short = [shortened(text, 200) for text in whole]
+        text_at = dict(zip(shown, short, strict=True))
+        columns.append([shortened(dim), *(text_at[at] for at in positions.tolist())])
+    return columns
+
+
+def cells_of(means: Means, name: str, rows: Counts) -> list[str]:
+    """The variable's text in each of `rows`."""
+    found = means.numbers(name)
+    distinct = means.distinct(name, rows)
+    if found is None:
+        return [_text(values) for values in distinct]
+    roundings = shared_rounding(found.mean[rows].tolist(), found.std[rows].tolist())
+    return [
+        _text(values) if _is_plain(found, row, values) else _number(found, row, rounding)
+        for row, values, rounding in zip(rows, distinct, roundings, strict=True)
+    ]
+
+
+def _is_plain(found: Numbers, row: int, values: list[object]) -> bool:
+    """Whether all runs gave one value that needs no arithmetic: True, 12, NaN or 'diverged'."""
+    if len(values) != 1:
+        return False
+    return found.n[row] == 0 or (not found.not_finite[row] and isinstance(values[0], int))
+
+
+def _text(values: list[object]) -> str:
+    if len(values) > 1:
+        return f"{len(values):,} values"
+    return shortened(str(values[0])) if values else ABSENT
+
+
+def _number(found: Numbers, row: int, rounding: Rounding) -> str:
+    mean, std, broken = float(found.mean[row]), float(found.std[row]), found.not_finite[row]
+    if broken:
+        runs = broken + found.n[row]
+        return "not finite" if runs == 1 else f"{broken}/{runs} not finite"
+    if math.isnan(mean):
+        return ABSENT
+    if math.isnan(std):
+        return rounding.text(mean)
+    return f"{rounding.text(mean)} ± {rounding.text(std) if std else 0}"
+
+
+def _state(means: Means, row: int) -> str:
+    counts = {state: int(own[row]) for state, own in means.counts.items()}
+    if not means.over:
+        return next((state for state, count in counts.items() if count), ABSENT)
+    gaps = [f"{counts[state]} {state}" for state in (FAILED, MISSING) if counts[state]]
+    total = f"/{sum(counts.values())}" if gaps else ""
+    return ", ".join([f"{counts[COMPLETED]}{total}", *gaps])
