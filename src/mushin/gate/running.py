@@ -85,6 +85,9 @@ def _task_and_options(benchmark: Benchmark, request: Request) -> tuple[Any, RunO
             changes["workers"] = workers
     if benchmark.jit:
         changes["jit"] = [SEED] if benchmark.jit is True else benchmark.jit
+    if options.jit_strategy == "auto":
+        # It chooses by the clock, and `vmap` rounds differently: a rerun would not be identical.
+        changes["jit_strategy"] = "loop"
     return task, options.updated(changes)
 
 
