@@ -360,3 +360,59 @@ def test_planning_at_the_extremes(ds):
     with pytest.warns(UserWarning, match="cannot reach"):
         plan = compare(ds, test="wilcoxon").seeds_needed(metric="accuracy")
     assert plan[["seeds_needed", "detectable"]].values.tolist() == [[8, np.inf]] * 3
+
+
+def test_methods_that_were_swept_apart(curves):
+    short = curves.isel(method=0, step=[0, 1])
+    longer = curves.isel(method=1).assign_coords(seed=[1, 2]).assign(size=("seed", [3, 4]))
+    result = compare({"short": short, "longer": longer})
+    assert means(result) == pytest.approx([2.5, 7, np.nan, 3.5], nan_ok=True)
+    assert result.comparisons.test.tolist() == ["welch", "not tested"]
+    longer["score"][0, -1] = np.nan
+    with pytest.raises(UsageError, match=r"method='longer', seed=1 \(nan\)"):
+        compare({"short": short["score"], "longer": longer["score"]})
+    with pytest.raises(UsageError, match="same dimensions"):
+        compare({"once": short.isel(seed=0), "longer": longer})
+
+
+def test_a_failed_cell_of_a_method_swept_apart_is_refused(ds):
+    ds[STATUS].values[1, 4] = "failed"
+    parts = {"a": ds.isel(method=0, seed=[0, 1]).drop_vars(STATUS), "b": ds.isel(method=1)}
+    with pytest.raises(IncompleteSweepError, match=r"1 cell of 10.*method='b', seed=4"):
+        compare(parts)
+
+
+def test_where_every_run_diverged_the_worst_comes_from_elsewhere(ds):
+    both = xr.concat([ds["val_loss"], ds["val_loss"] * np.nan], "lr")
+    assert means(compare(both, nan_policy="worst"))[3:] == [ds["val_loss"].max()] * 3
+
+
+def test_named_steps_keep_their_order(curves):
+    assert means(compare(curves.assign_coords(step=["warm", "train", "anneal"]))) == [3.5, 7]
+
+
+def test_rows_of_curves_need_a_run_column(curves):
+    rows = curves.to_dataframe().dropna().reset_index().drop(columns="seed")
+    with pytest.raises(UsageError, match="which rows make up one curve"):
+        compare(rows, over=None)
+
+
+def test_a_sweep_without_seeds(ds):
+    with pytest.raises(UsageError, match="over=None"):
+        compare(ds.rename(seed="lr"))
+    assert compare(ds.rename(seed="lr"), over=None).summary().n.unique().tolist() == [1]
+
+
+def test_results_from_elsewhere_can_stand_beside_a_sweep(ds):
+    theirs = ds.isel(method=0, seed=[0, 1, 2]).drop_vars(STATUS).copy(deep=True)
+
+    def forms():
+        frames = [theirs.to_dataframe(), ds.isel(method=1).to_dataframe()]
+        return {"base": theirs, "good": ds.isel(method=1)}, pd.concat(frames)
+
+    for form in forms():
+        assert compare(form).summary().n.tolist() == [3, 5] * 2
+    theirs["accuracy"][1] = np.nan
+    for form in forms():
+        with pytest.raises(UsageError, match=r"method='base', seed=1 \(nan\)"):
+            compare(form)

@@ -98,3 +98,10 @@ def test_a_candidate_that_diverged_or_failed_is_never_chosen(ds):
     ds["val"][0, :, 0] = np.inf
     with pytest.raises(UsageError, match="No lr has a finite 'val' on every seed for method='a'"):
         select_best(ds, over="lr", on="val", allow_incomplete=True)
+
+
+def test_a_tuned_method_beside_an_untuned_one_still_gets_no_verdict(ds):
+    tuned = select_best(ds.isel(method=1, drop=True), over="lr", on="val")
+    result = compare({"base": ds.isel(method=0, lr=0), "tuned": tuned})
+    assert result.comparisons.test.tolist() == ["not tested", "paired"]
+    assert result.data["lr"].values.tolist() == [0.001, 0.1]

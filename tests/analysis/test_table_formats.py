@@ -118,7 +118,8 @@ def test_the_summary_prints_whole_and_rounded():
         "0.4",
         "max",
     ]
-    assert "1.0" in repr(summary.describe())
+    assert "<td>1000009.0</td>" in summary._repr_html_()
+    assert "1000009" in repr(summary[["mean"]])
 
 
 def test_an_edited_table_prints_its_edits():

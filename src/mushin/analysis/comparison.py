@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mushin.analysis.choices import chose_on, selection_notes
 from mushin.analysis.findings import Design, Finding, measure
 from mushin.analysis.inputs import as_dataset, runs_of
 from mushin.analysis.labels import labels_of, metric_named, position_of, require_choice
 from mushin.analysis.result import BenchmarkResult, conclude
 from mushin.analysis.scores import Reading, check_complete, metrics_in, read_scores, settled
-from mushin.analysis.selection import chose_on, selection_notes
 from mushin.core.direction import Direction, bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import CODE, STEP
@@ -49,7 +49,7 @@ def compare(
             any other dimension gets a comparison of its own.
         by: The dimension of the methods.
         over: The dimension of the repetitions. `None` takes a DataFrame's rows as independent
-            runs.
+            runs, and a Dataset's cells as run once.
         at: Where curves are read: `"final"` (each run's own last step), a step, `"auc"` (the mean
             height over the steps that all runs cover) or `"all"` (a comparison at every step).
         metrics: The variables to compare; by default, all numeric ones.
@@ -80,7 +80,7 @@ def compare(
     dataset, remarks = as_dataset(data, by=by, over=over, step=step, dims=dims, metrics=metrics)
     remarks += check_complete(dataset, allow_incomplete=allow_incomplete)
     reading = Reading(over or "run", at, step, nan_policy)
-    runs = runs_of(dataset, by, reading)
+    runs = runs_of(dataset, by, reading, repeated=over is not None)
     methods = tuple(labels_of(runs, by))
     position = None if reference is None else position_of(reference, methods, by)
     design = Design(methods, by, reading.over, position, test, correction, family, alpha)
@@ -114,9 +114,9 @@ def _comparable(
             f"{partial[0]!r} has no value for each {design.by} and {design.over}: "
             f"its dimensions are {runs[partial[0]].dims}."
         )
-    complex_valued = [str(name) for name in runs.data_vars if runs[name].dtype.kind == "c"]
-    if wanted is None and partial + complex_valued:
-        left_out = some_of(partial + complex_valued)
+    unreal = [str(name) for name in runs.data_vars if runs.variables[name].dtype.kind in "cm"]
+    if wanted is None and partial + unreal:
+        left_out = some_of(partial + unreal)
         notes.append(f"Not compared, as they are not one real number a run: {left_out}.")
     return [name for name in names if name not in partial]
 

@@ -15,8 +15,11 @@ from mushin.analysis.verdicts import Verdicts, against
 
 Columns = Mapping[str, NDArray[Any]]
 _MOST_PRINTED = 200
-_INTERVALS = ("mean", "mean_diff", "estimate")
-_NUMBERS = (*_INTERVALS, "ci_low", "ci_high", "std", "seeds_needed")
+_CENTRES = ("mean", "mean_diff", "estimate")
+_FORMATS = {
+    **dict.fromkeys(("effect_size", "p_value", "p_corrected", "difference", "detectable"), ".3g"),
+    "seeds_needed": ".0f",
+}
 
 
 class Readable(pd.DataFrame):  # type: ignore[misc]
@@ -27,27 +30,38 @@ class Readable(pd.DataFrame):  # type: ignore[misc]
         return Readable  # So a few rows of it print in the same way.
 
     def __repr__(self) -> str:
-        known = [name for name in _NUMBERS if name in self]
-        plain = self.empty or self.columns.nlevels > 1 or self.columns.has_duplicates
-        if plain or not known or any(self[name].dtype != float for name in known):
-            return str(pd.DataFrame(self))
+        texts = self._texts()
+        return str(pd.DataFrame(self)) if texts is None else texts.to_string() + self._rest()
+
+    def _repr_html_(self) -> str | None:
+        texts = self._texts()
+        html: str | None = (
+            pd.DataFrame(self)._repr_html_() if texts is None else texts.to_html() + self._rest()
+        )
+        return html
+
+    def _rest(self) -> str:
+        more = len(self) - _MOST_PRINTED
+        return f"\n... and {more:,} more rows" if more > 0 else ""
+
+    def _texts(self) -> pd.DataFrame | None:
+        """The first rows as text; `None` once the frame is no longer the shape that it was."""
+        if self.empty or self.columns.nlevels > 1 or self.columns.has_duplicates:
+            return None
+        floats = {name for name, dtype in self.dtypes.items() if dtype.kind == "f"}
+        centres = [name for name in _CENTRES if {name, "ci_low", "ci_high"} <= floats]
+        if not centres and "seeds_needed" not in floats:
+            return None
         shown = pd.DataFrame(self.head(_MOST_PRINTED)).astype(object)
-        for centre in _INTERVALS:
-            if {centre, "ci_low", "ci_high"} <= set(shown):
-                names = [name for name in (centre, "ci_low", "ci_high", "std") if name in shown]
-                shown[names] = [aligned(*row) for row in shown[names].to_numpy()]
-        for name in {"effect_size", "p_value", "p_corrected", "difference", "detectable"} & set(
-            shown
-        ):
-            shown[name] = [
-                f"{x:.3g}" if isinstance(x, float) and x == x else x for x in shown[name]
-            ]
-        if "seeds_needed" in shown:
-            shown["seeds_needed"] = [f"{value:.0f}" for value in shown["seeds_needed"]]
-        texts = shown.map(lambda value: "" if value != value else one_line(str(value)))
-        more = len(self) - len(shown)
-        ending = f"\n... and {more:,} more rows" if more else ""
-        return str(texts.rename(columns=lambda name: one_line(str(name))).to_string()) + ending
+        for centre in centres[:1]:
+            names = [name for name in (centre, "ci_low", "ci_high", "std") if name in floats]
+            shown[names] = [aligned(*row) for row in shown[names].to_numpy()]
+        for name in floats & _FORMATS.keys():
+            shown[name] = [format(x, _FORMATS[name]) if x == x else x for x in shown[name]]
+        texts = shown.map(
+            lambda value: one_line(str(value)) if value is pd.NA or value == value else ""
+        )
+        return texts.rename(columns=lambda name: one_line(str(name)))
 
 
 def tidy(findings: Sequence[Finding], columns: Sequence[Columns], after: str) -> Readable:

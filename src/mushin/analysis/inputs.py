@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mushin.analysis.joining import join_methods
 from mushin.analysis.labels import labels_of, require_dimension
 from mushin.analysis.scores import Reading
 from mushin.analysis.tidy_frames import frame_to_dataset, pivot
@@ -44,6 +45,8 @@ def as_dataset(
         renamed = {name: str(name) for name in data.data_vars if not isinstance(name, str)}
         return data.rename(renamed) if renamed else data, []
     if isinstance(data, Mapping):
+        if data and all(isinstance(own, xr.Dataset | xr.DataArray) for own in data.values()):
+            return join_methods(data, by), []
         return _from_mapping(data, by, over or "run"), []
     raise UsageError(
         "Give a Dataset, a DataArray, a tidy DataFrame or {method: scores}, "
@@ -51,15 +54,18 @@ def as_dataset(
     )
 
 
-def runs_of(data: xr.Dataset, by: str, reading: Reading) -> xr.Dataset:
+def runs_of(data: xr.Dataset, by: str, reading: Reading, *, repeated: bool) -> xr.Dataset:
     """`data` with `by` and `reading.over` as dimensions, each without repeated labels."""
     over = reading.over
     for dim, option in ((by, "by"), (over, "over")):
         if dim not in data.dims and dim in data.coords and data[dim].ndim == 0:
             data = data.expand_dims(dim)
-        elif dim not in data.dims and option == "over" and set(data.dims) <= {by, reading.step}:
-            data = data.expand_dims(dim)  # Nothing was repeated: each method ran once.
-        require_dimension(data, dim, option)
+        elif dim not in data.dims and option == "over":
+            if not repeated or set(data.dims) <= {by, reading.step}:
+                data = data.expand_dims(dim)
+        require_dimension(
+            data, dim, option, " If nothing was repeated, use over=None." * (dim == over)
+        )
         if data.sizes[dim] == 0:
             raise UsageError(f"The dimension {dim!r} is empty.")
         if dim in data.indexes and not data.indexes[dim].is_unique:
@@ -108,8 +114,8 @@ def _is_many(value: Any) -> bool:
 
 def _runs(method: Any, scores: Any) -> Iterator[tuple[Any, Any, bool]]:
     """Each run's label, its score, and whether the label came from the user."""
-    if isinstance(scores, xr.DataArray) and scores.ndim == 1:
-        scores = scores.to_series() if scores.indexes else scores.values
+    if isinstance(scores, xr.DataArray):
+        raise UsageError("Give every method's scores as an xarray object, or none of them.")
     labelled = isinstance(scores, Mapping | pd.Series)
     if isinstance(scores, pd.Series) and scores.index.name is None:
         labelled = False  # Row numbers.

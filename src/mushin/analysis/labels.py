@@ -64,13 +64,15 @@ def _nearly_same(label: Any, known: Any) -> bool:
     return not isinstance(label, str | int | float) and known in (str(label), repr(label))
 
 
-def require_dimension(data: xr.Dataset | xr.DataArray, dim: str, option: str) -> None:
+def require_dimension(
+    data: xr.Dataset | xr.DataArray, dim: str, option: str, otherwise: str = ""
+) -> None:
     """Raise unless `dim`, which the user gave as `option`, is a dimension."""
     dims = [str(name) for name in data.dims]
     if dim not in dims:
         raise UsageError(
             f"There is no dimension {dim!r}.{did_you_mean(str(dim), dims)} "
-            f"Set `{option}` to one of: {', '.join(dims) or '(there are none)'}."
+            f"Set `{option}` to one of: {', '.join(dims) or '(there are none)'}.{otherwise}"
         )
 
 

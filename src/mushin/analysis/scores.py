@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
@@ -27,6 +28,7 @@ from mushin.stats.estimates import Flags, Floats
 
 NAN_POLICIES = ("raise", "omit", "worst")
 _MOMENTS = ("final", "auc", "all")
+_UNMARKED = " If a run only stopped early, give a tidy DataFrame without its empty rows."
 
 
 @dataclass(frozen=True)
@@ -120,7 +122,10 @@ def unlogged(variable: xr.DataArray) -> Flags:
         absent |= padding_of(variable).transpose(*variable.dims).values
     if STATUS in variable.coords:
         status = variable.coords.variables[STATUS]
-        absent |= (status != COMPLETED).set_dims(dict(variable.sizes)).values
+        unfinished = status != COMPLETED
+        if status.dtype == object:  # A join leaves no status where it fills in, or never had one.
+            unfinished = unfinished & (status.notnull() | variable.variable.isnull())
+        absent |= unfinished.set_dims(dict(variable.sizes)).values
     return absent
 
 
@@ -128,7 +133,7 @@ def read_scores(data: xr.Dataset, metric: str, reading: Reading) -> Scores:
     """Read `metric` at `reading.at`. Under the policy `"raise"`, a broken run is an error."""
     variable, step = data[metric], reading.step
     is_curve = step in variable.dims and step != reading.over
-    if is_curve and step in variable.indexes and not variable.indexes[step].is_monotonic_increasing:
+    if is_curve and step in variable.indexes and _out_of_order(variable.indexes[step]):
         variable = variable.sortby(step)
     collapse = is_curve and reading.at != "all"
     variable = ending_in(variable, reading.over, *([step] if collapse else []))
@@ -141,9 +146,15 @@ def read_scores(data: xr.Dataset, metric: str, reading: Reading) -> Scores:
         # A run that lacks what its fellows report may well lack it because it went badly.
         broken |= absent & ~absent.all(axis=-1, keepdims=True) & _ran(data, shown)
     if broken.any() and reading.nan_policy == "raise":
-        raise UsageError(_broken_message(metric, shown, broken, absent, when))
+        message = _broken_message(metric, shown, broken, absent, when)
+        raise UsageError(message + _UNMARKED * (is_curve and STATUS not in data.coords))
     clean = shown.copy(deep=False, data=np.where(broken | absent, np.nan, values))
     return Scores(clean, broken, when)
+
+
+def _out_of_order(steps: pd.Index) -> bool:
+    """Named steps, such as "pretrain" and "finetune", are in order as they stand."""
+    return not steps.is_monotonic_increasing and not any(isinstance(x, str) for x in steps)
 
 
 def _collapsed(
@@ -235,6 +246,8 @@ def settled(
         axes = values.get_axis_num([by, values.dims[-1]])
         extreme = np.fmax if direction == "min" else np.fmin
         worst = extreme.reduce(values.values, axis=axes, keepdims=True)
+        # Where every run broke, the worst of the other groups stands in.
+        worst[np.isnan(worst)] = extreme.reduce(worst, axis=None)
         values = values.copy(data=np.where(broken, worst, values.values))
         fate = "count as the worst score seen"
     name = bare_name(str(values.name))

@@ -1,4 +1,4 @@
-"""Choose each method's hyperparameters, and remember what the choice has used up."""
+"""Choose each method's hyperparameters."""
 
 import json
 import math
@@ -9,21 +9,13 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mushin.analysis.choices import CHOICES, EDGE, choices_of, edge_notes
 from mushin.analysis.inputs import as_dataset
 from mushin.analysis.labels import cell_at, label_array, labels_of, position_of, require_dimension
 from mushin.analysis.scores import Reading, check_complete, metrics_in, read_scores
-from mushin.core.direction import bare_name, direction_of, stated_direction
+from mushin.core.direction import direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import FAILED, MISSING, STATUS, STEP
-from mushin.core.wording import counted, some_of
-
-CHOICES = "mushin_choices"
-"""An attribute of each variable: a JSON list with `over`, `on`, `seed`, `seeds` (as text),
-`candidates` and `chose` (whether this variable did) for each selection. On a variable it follows
-`ds[name]`, a slice, a new name and a save."""
-
-EDGE = "mushin_edge_"
-"""Before a hyperparameter's name, a coordinate that is true where the choice is at an end."""
 
 
 def select_best(
@@ -83,13 +75,13 @@ def select_best(
         "candidates": int(np.prod([dataset.sizes[dim] for dim in searched])),
     }
     for name in list(best.data_vars):
-        choices = [*_choices(best[name]), record | {"chose": name == metric}]
+        choices = [*choices_of(best[name]), record | {"chose": name == metric}]
         best[name] = best[name].assign_attrs({CHOICES: json.dumps(choices)})
     for dim in searched:
         labels = labels_of(dataset, dim)
         best.coords[dim] = picks[dim].copy(data=label_array(labels)[picks[dim].values])
         best.coords[EDGE + dim] = picks[dim].copy(data=_edges(labels)[picks[dim].values])
-    for note in _edge_notes(best):
+    for note in edge_notes(best):
         warnings.warn(f"{note} Widen the grid: the best may lie beyond it.", stacklevel=2)
     return best.transpose(*(dim for dim in dataset.dims if dim in best.dims), ...)
 
@@ -155,54 +147,3 @@ def _edges(labels: Sequence[Any]) -> np.ndarray:
     # A grid that starts at 0, as of dropout or weight decay, cannot be widened downwards.
     ends = [max(numbers)] if min(numbers) == 0 else [min(numbers), max(numbers)]
     return np.array([type(label) is not bool and label in ends for label in labels])
-
-
-def _choices(variable: xr.DataArray) -> list[dict[str, Any]]:
-    choices: list[dict[str, Any]] = json.loads(variable.attrs.get(CHOICES, "[]"))
-    return choices
-
-
-def chose_on(variable: xr.DataArray) -> bool:
-    """Whether some of these very scores chose the hyperparameters that they now stand for."""
-    return any(choice["chose"] and _overlaps(variable, choice) for choice in _choices(variable))
-
-
-def _overlaps(variable: xr.DataArray, choice: dict[str, Any]) -> bool:
-    if choice["seed"] not in variable.coords:
-        return True
-    present = np.atleast_1d(variable[choice["seed"]].values)
-    return bool({str(label) for label in present.tolist()} & set(choice["seeds"]))
-
-
-def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
-    """Sentences for a footnote on how the hyperparameters behind `metrics` were chosen."""
-    notes = []
-    for name in metrics:
-        for choice in _choices(data[name]):
-            seeds = "the same" if _overlaps(data[name], choice) else "other"
-            notes.append(
-                f"The best of {counted(choice['candidates'], 'setting')} of "
-                f"{' and '.join(choice['over'])} was chosen by {bare_name(choice['on'])}, "
-                f"on {seeds} {choice['seed']}s."
-            )
-    notes += [
-        f"There is no verdict on {bare_name(name)}: it made the choice, which flatters it."
-        for name in metrics
-        if chose_on(data[name])
-    ]
-    return list(dict.fromkeys(notes)) + _edge_notes(data)
-
-
-def _edge_notes(data: xr.Dataset) -> list[str]:
-    notes = []
-    for dim in (name for name in data.coords if f"{EDGE}{name}" in data.coords):
-        edges = data[f"{EDGE}{dim}"]
-        places = np.argwhere(edges.values == 1)
-        cells = [
-            f"{data[dim].values[tuple(place)]}{' for ' * bool(edges.ndim)}{cell_at(edges, place)}"
-            for place in places[:5]
-        ]
-        if cells:
-            listed = some_of(cells, total=len(places))
-            notes.append(f"The chosen {dim} is at the edge of its grid: {listed}.")
-    return notes

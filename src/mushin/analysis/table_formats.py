@@ -58,7 +58,12 @@ def to_text(layout: Layout) -> str:
     rule = "─" * _width("  ".join(heading))
     footnote = escaping.one_line(layout.footnote).replace(BEST, "*: best.", 1)
     table = ["  ".join(heading), rule, *("  ".join(line) for line in body), rule]
-    return "\n".join([*map(str.rstrip, table), *textwrap.wrap(footnote, max(len(rule), 80))])
+    return "\n".join(
+        [
+            *map(str.rstrip, table),
+            *textwrap.wrap(footnote, max(len(rule), 80), break_on_hyphens=False),
+        ]
+    )
 
 
 def to_markdown(layout: Layout) -> str:
@@ -115,7 +120,13 @@ def to_latex(layout: Layout, caption: str | None, label: str | None) -> str:
     ]
     if caption is not None or label is not None:
         opening = [r"\begin{table}", r"\centering", rf"\caption{{{escaping.latex(caption or '')}}}"]
-        lines = [*opening, *[rf"\label{{{label}}}"] * (label is not None), *lines, r"\end{table}"]
+        lines = [
+            *opening,
+            *[rf"\label{{{label}}}"] * (label is not None),
+            r"\smallskip",
+            *lines,
+            r"\end{table}",
+        ]
     return "\n".join([r"% Needs \usepackage{booktabs}", *lines, ""])
 
 

@@ -13,7 +13,7 @@ import xarray as xr
 from mushin.analysis.labels import label_array
 from mushin.core.direction import bare_name
 from mushin.core.errors import UsageError
-from mushin.core.names import CODE, PADDING, RESERVED_PREFIX, STATUS
+from mushin.core.names import CODE, COMPLETED, PADDING, RESERVED_PREFIX, STATUS
 from mushin.core.wording import describe_cell, did_you_mean, some_of
 
 MOST_CELLS = 200_000_000
@@ -56,6 +56,8 @@ def frame_to_dataset(
         keys += _telling_columns(frame, keys + long[:1], candidates, by, over)
     if over not in frame:
         numbers = frame.groupby(keys + long[:1], dropna=False, sort=False).cumcount()
+        if step in keys and numbers.any():
+            raise UsageError("Set `over` to the column that says which rows make up one curve.")
         frame = frame.assign(**{over or "run": numbers})
     keys = [key for key in keys if key not in (over, step)] + [over or "run"]
     keys += [step] * (step in frame and step not in keys)
@@ -66,7 +68,8 @@ def frame_to_dataset(
     else:
         columns = {name: frame[name] for name in rest if _has_number(frame[name])}
         columns = _without_unscheduled(columns, frame[step]) if step in keys else columns
-    carried = {name: frame[name] for name in (STATUS, CODE) if name in frame}
+    defaults = {STATUS: COMPLETED, CODE: ""}
+    carried = {name: frame[name].fillna(value) for name, value in defaults.items() if name in frame}
     dataset = pivot({key: frame[key] for key in keys}, columns, carried, step=step)
     dataset = dataset if over in asked and not unrepeated else dataset.drop_vars(over or "run")
     return dataset, _pooled_notes(frame, keys, [n for n in rest if n not in columns], over, step)

@@ -43,7 +43,7 @@ def shuffle_test(
 ) -> tuple[Floats, float]:
     """The p of each row's difference in means, and the least p that is possible.
 
-    Welch's t as the statistic keeps the level when the variances and the sizes both differ.
+    Welch's t as the statistic errs less when the variances and the sizes both differ.
     """
     n_a, n_b = a.shape[1], b.shape[1]
     count = math.comb(n_a + n_b, n_a)

@@ -1,0 +1,73 @@
+"""What `select_best` leaves on its result, so that `compare` knows which scores are used up."""
+
+import json
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from mushin.analysis.labels import cell_at
+from mushin.core.direction import bare_name
+from mushin.core.wording import counted, some_of
+
+CHOICES = "mushin_choices"
+"""An attribute of each variable: a JSON list with `over`, `on`, `seed`, `seeds` (as text),
+`candidates` and `chose` (whether this variable did) for each selection. On a variable it follows
+`ds[name]`, a slice, a new name and a save."""
+
+EDGE = "mushin_edge_"
+"""Before a hyperparameter's name, a coordinate that is true where the choice is at an end."""
+
+
+def choices_of(variable: xr.DataArray) -> list[dict[str, Any]]:
+    """The selections that `variable` went through."""
+    choices: list[dict[str, Any]] = json.loads(variable.attrs.get(CHOICES, "[]"))
+    return choices
+
+
+def chose_on(variable: xr.DataArray) -> bool:
+    """Whether some of these very scores chose the hyperparameters that they now stand for."""
+    return any(choice["chose"] and _overlaps(variable, choice) for choice in choices_of(variable))
+
+
+def _overlaps(variable: xr.DataArray, choice: dict[str, Any]) -> bool:
+    if choice["seed"] not in variable.coords:
+        return True
+    present = np.atleast_1d(variable[choice["seed"]].values)
+    return bool({str(label) for label in present.tolist()} & set(choice["seeds"]))
+
+
+def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
+    """Sentences for a footnote on how the hyperparameters behind `metrics` were chosen."""
+    notes = []
+    for name in metrics:
+        for choice in choices_of(data[name]):
+            seeds = "the same" if _overlaps(data[name], choice) else "other"
+            notes.append(
+                f"The best of {counted(choice['candidates'], 'setting')} of "
+                f"{' and '.join(choice['over'])} was chosen by {bare_name(choice['on'])}, "
+                f"on {seeds} {choice['seed']}s."
+            )
+    notes += [
+        f"There is no verdict on {bare_name(name)}: it made the choice, which flatters it."
+        for name in metrics
+        if chose_on(data[name])
+    ]
+    return list(dict.fromkeys(notes)) + edge_notes(data)
+
+
+def edge_notes(data: xr.Dataset) -> list[str]:
+    """A sentence for each hyperparameter that was chosen at an end of its grid."""
+    notes = []
+    for dim in (name for name in data.coords if f"{EDGE}{name}" in data.coords):
+        edges = data[f"{EDGE}{dim}"]
+        places = np.argwhere(edges.values == 1)
+        cells = [
+            f"{data[dim].values[tuple(place)]}{' for ' * bool(edges.ndim)}{cell_at(edges, place)}"
+            for place in places[:5]
+        ]
+        if cells:
+            listed = some_of(cells, total=len(places))
+            notes.append(f"The chosen {dim} is at the edge of its grid: {listed}.")
+    return notes
