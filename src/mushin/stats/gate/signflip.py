@@ -16,7 +16,6 @@ _BORROWED_DEGREES = 4
 _LEAST_BROAD_RESIDUAL = 1e-2
 _LEAST_NARROW_RESIDUAL = 1e-4
 _TIE = 1e-9
-_BLOCK = 2**15  # Numbers worked on at a time: few enough to stay in the processor's cache.
 
 
 @functools.lru_cache(maxsize=4)
@@ -64,7 +63,7 @@ def flip(differences: Floats, curves: Sequence[int], signs: Floats, alpha: float
 
     broad, log_narrow, worst = np.empty((3, len(signs)))
     observed = np.zeros(slots)
-    rows = max(16, _BLOCK // unit.shape[1])
+    rows = _rows_at_a_time(unit.shape[1])
     for start in range(0, len(signs), rows):
         block = slice(start, start + rows)
         squared = np.square(np.maximum(unit.T @ signs[block].T, 0))
@@ -87,6 +86,11 @@ def at_least(values: Floats, bar: float) -> Flags:
 def share_at_least(values: Floats, bars: Floats) -> Floats:
     """For each of `bars`, the share of `values` that reach it, rounding aside."""
     return 1 - np.searchsorted(np.sort(values), bars * (1 - _TIE)) / len(values)
+
+
+def _rows_at_a_time(slots: int) -> int:
+    """Blocks too small for BLAS to use threads, or else few: threads stall on a busy machine."""
+    return max(16, (2**13 if slots <= 512 else 2**19) // slots)
 
 
 def _excess_t(squared_cosine: Floats, seeds: int, critical: float) -> Floats:
