@@ -67,7 +67,7 @@ def selection():
         same = select_best(ds.isel(seed=slice(5)), over="lr", on="val")
         other = select_best(ds, over="lr", on="val", seeds=list("01234"))
         print(
-            f"val and test correlate {share}: on val itself {false_wins(same.drop_attrs(), 'val')}, "
+            f"Correlation {share}: on val itself {false_wins(same.drop_attrs(), 'val')}, "
             f"on test {false_wins(same, 'test')}, on other seeds {false_wins(other, 'test')}"
         )
 

@@ -34,7 +34,7 @@ def test_lists_and_slices_keep_the_dimension(ds):
     ("labels", "message"),
     [
         ({"method": "Adm"}, "Did you mean 'adam'"),
-        ({"methd": 1}, "Did you mean 'method'"),
+        ({"methods": 1}, "Did you mean 'method'"),
         ({"lr": 0.2}, "0.1; 0.3; 1.0"),
     ],
 )

@@ -6,6 +6,7 @@ from scipy import stats
 from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestIndPower, TTestPower
 
+import mushin
 from mushin.analysis.comparison import compare
 from mushin.core.errors import IncompleteSweepError, UsageError
 from mushin.core.names import CODE, PADDING, STATUS
@@ -306,7 +307,7 @@ def test_a_mix_of_code_versions_is_footnoted(ds):
     [
         ({"by": "methods"}, "Did you mean 'method'"),
         ({"over": "seeds"}, "Did you mean 'seed'"),
-        ({"metrics": ["acuracy"]}, "Did you mean 'accuracy'"),
+        ({"metrics": ["accuracies"]}, "Did you mean 'accuracy'"),
         ({"reference": "Base"}, "Did you mean 'base'"),
         ({"test": "welsh"}, "Did you mean 'welch'"),
         ({"correction": "bh"}, "Choose from"),
@@ -416,3 +417,37 @@ def test_results_from_elsewhere_can_stand_beside_a_sweep(ds):
     for form in forms():
         with pytest.raises(UsageError, match=r"method='base', seed=1 \(nan\)"):
             compare(form)
+
+
+def test_a_real_sweep_keeps_its_gaps_apart_after_a_round_trip():
+    @mushin.sweep(on_error="nan")
+    def experiment(method, seed):
+        if (method, seed) == ("crashes", 1):
+            raise RuntimeError("out of memory")
+        rows = [{"step": step, "loss": 10 - step + seed} for step in range(4)]
+        if (method, seed) == ("diverges", 0):
+            rows[-1]["loss"] = np.nan
+        return rows[:2] if (method, seed) == ("stops", 0) else rows
+
+    methods = mushin.multirun(["plain", "stops", "diverges", "crashes"])
+    with pytest.warns(UserWarning, match="fail"):
+        live = experiment.run(method=methods, seed=mushin.multirun([0, 1]))
+    for data in (live, mushin.load(mushin.save(live, "sweep.nc"))):
+        assert means(mushin.compare(data.isel(method=[0, 1]))) == [7.5, 8.5]
+        with pytest.raises(UsageError, match=r"method='diverges', seed=0 \(nan\)"):
+            mushin.compare(data.isel(method=[0, 1, 2]))
+        with pytest.raises(
+            mushin.IncompleteSweepError, match=r"method='crashes', seed=1 \(failed\)"
+        ):
+            mushin.compare(data.isel(method=[0, 3]))
+
+
+def test_a_table_in_which_every_run_diverged_is_not_read_earlier():
+    rows = [
+        {"method": m, "seed": s, "step": t, "accuracy": 0.1, "loss": s if t < 2 else np.nan}
+        for m in "ab"
+        for s in (0, 1)
+        for t in range(3)
+    ]
+    with pytest.raises(UsageError, match=r"'loss' is not a finite number at the last step \(2\)"):
+        compare(pd.DataFrame(rows))

@@ -56,7 +56,8 @@ def test_a_sweep_folder(run):
 
 
 def test_options_reach_the_comparison(ds, run):
-    line = "runs.csv --where lr=1e-2 --at 1 --reference adam --metrics min:test --test welch --alpha 0.1"
+    line = "runs.csv --where lr=1e-2 --at 1 --reference adam --metrics min:test "
+    line += "--test welch --alpha 0.1"
     expected = compare(
         ds.sel(lr=0.01), at=1, reference="adam", metrics="min:test", test="welch", alpha=0.1
     )

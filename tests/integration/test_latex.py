@@ -12,7 +12,8 @@ pytestmark = pytest.mark.integration
 
 def typeset(table):
     """The words that pdfLaTeX puts on the page."""
-    document = rf"\documentclass{{article}}\usepackage{{booktabs}}\begin{{document}}{table}\end{{document}}"
+    preamble = r"\documentclass{article}\usepackage{booktabs}"
+    document = rf"{preamble}\begin{{document}}{table}\end{{document}}"
     Path("paper.tex").write_text(document, encoding="utf-8")
     command = ["pdflatex", "-halt-on-error", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, capture_output=True, text=True, errors="replace")

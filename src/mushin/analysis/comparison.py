@@ -44,38 +44,7 @@ def compare(
 ) -> BenchmarkResult:
     """Estimate each method's mean over seeds, and test the differences.
 
-    Args:
-        data: A Dataset, a DataArray, a tidy DataFrame or `{method: scores}`. Each place along
-            any other dimension gets a comparison of its own.
-        by: The dimension of the methods.
-        over: The dimension of the repetitions. `None` takes a DataFrame's rows as independent
-            runs, and a Dataset's cells as run once.
-        at: Where curves are read: `"final"` (each run's own last step), a step, `"auc"` (the mean
-            height over the steps that all runs cover) or `"all"` (a comparison at every step).
-        metrics: The variables to compare; by default, all numeric ones.
-        reference: Test only the pairs with this method.
-        test: `"auto"` is the paired t-test where two methods have the same seeds, and Welch's
-            otherwise. Also `"welch"`, `"paired"` (or `"ttest_rel"`), `"ttest_ind"`,
-            `"wilcoxon"`, `"mannwhitney"` and `"permutation"`.
-        correction: `"holm"`, `"bonferroni"`, `"fdr_bh"` or `"none"`.
-        family: Correct over the whole `"table"`, or within each `"metric"`.
-        alpha: The level of the tests. Intervals cover `1 - alpha`.
-        directions: `"min"` or `"max"` for metrics whose names mislead.
-        nan_policy: For a run whose score is no finite number: `"raise"`, `"omit"`, or `"worst"`,
-            which gives it the worst score that any method got.
-        allow_incomplete: Leave failed and missing cells out, with a footnote.
-        step: The dimension of curves.
-        dims: A DataFrame's other columns that tell runs apart, such as `["dataset", "lr"]`.
-        notes: Sentences of your own for the footnote.
-        rng: Seeds permutation tests that are too large to be exact.
-
-    Raises:
-        IncompleteSweepError: Some cells failed or never ran.
-
-    Example:
-        >>> result = compare({"sgd": [0.88, 0.87, 0.89], "adam": [0.92, 0.93, 0.91]})
-        >>> result.summary()
-        >>> result.to_latex("table.tex")
+    This is `mushin.compare` for results that are already there, and takes its options.
     """
     dataset, remarks = as_dataset(data, by=by, over=over, step=step, dims=dims, metrics=metrics)
     remarks += check_complete(dataset, allow_incomplete=allow_incomplete)

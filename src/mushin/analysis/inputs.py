@@ -57,12 +57,12 @@ def as_dataset(
 def runs_of(data: xr.Dataset, by: str, reading: Reading, *, repeated: bool) -> xr.Dataset:
     """`data` with `by` and `reading.over` as dimensions, each without repeated labels."""
     over = reading.over
+    ran_once = not repeated or set(data.dims) <= {by, reading.step}
     for dim, option in ((by, "by"), (over, "over")):
-        if dim not in data.dims and dim in data.coords and data[dim].ndim == 0:
+        if (dim not in data.dims and dim in data.coords and data[dim].ndim == 0) or (
+            dim not in data.dims and dim == over and ran_once
+        ):
             data = data.expand_dims(dim)
-        elif dim not in data.dims and option == "over":
-            if not repeated or set(data.dims) <= {by, reading.step}:
-                data = data.expand_dims(dim)
         require_dimension(
             data, dim, option, " If nothing was repeated, use over=None." * (dim == over)
         )

@@ -24,7 +24,7 @@ def join_methods(parts: Mapping[Any, xr.Dataset | xr.DataArray], by: str) -> xr.
     ]
     names = list(dict.fromkeys(name for dataset in datasets for name in dataset.data_vars))
     for name in names:
-        # xarray would copy a score along a dimension that it lacks, and one run would pass for five.
+        # xarray would copy a score along a dimension that it lacks: one run would pass for five.
         shapes = {frozenset(dataset[name].dims) for dataset in datasets if name in dataset}
         if len(shapes) > 1 or by in shapes.pop():
             raise UsageError(

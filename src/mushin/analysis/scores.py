@@ -228,7 +228,7 @@ def _broken_message(
         f"{metric!r} is not a finite number {when + ' ' if when else ''}in "
         f"{counted(count, 'run')}: {some_of(cells, total=count)}. Repair the runs, or choose what "
         "they count as: nan_policy='worst' gives them the worst score seen, and "
-        "nan_policy='omit' leaves them out. If it does not apply to them, leave it out of `metrics`."
+        "nan_policy='omit' leaves them out. Or name the other `metrics`."
     )
 
 

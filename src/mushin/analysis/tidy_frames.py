@@ -165,9 +165,18 @@ def _without_unscheduled(
     columns: Mapping[str, pd.Series], steps: pd.Series
 ) -> dict[str, pd.Series]:
     """Drop a metric's gaps at steps where no run has it, as it is logged less often than others."""
-    logged = {name: own.notna().groupby(steps).transform("any") for name, own in columns.items()}
+    logged = {name: steps.map(_schedule(own, steps)).astype(bool) for name, own in columns.items()}
     row_has_a_use = pd.DataFrame(columns).notna().any(axis=1)
     return {name: own[logged[name] | ~row_has_a_use] for name, own in columns.items()}
+
+
+def _schedule(column: pd.Series, steps: pd.Series) -> pd.Series:
+    """For each step, whether the metric was due at it."""
+    due = column.notna().groupby(steps).any()
+    *gaps, tail = np.diff([-1, *np.flatnonzero(due), len(due)])
+    if tail > max(gaps):  # It fell silent for longer than ever before: the runs may have diverged.
+        due.iloc[len(due) - tail + 1 :] = True
+    return due
 
 
 def _pooled_notes(

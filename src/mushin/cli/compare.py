@@ -187,5 +187,5 @@ def _with_flags(message: str) -> str:
     message = re.sub(r"nan_policy='(\w+)'", r"--nan-policy \1", message)
     message = re.sub(r"`(by|over|step|dims|metrics|reference|decimal)`", r"--\1", message)
     message = message.replace("allow_incomplete=True", "--allow-incomplete")
-    message = re.sub(r"\brun=(?=\d|')", "--run ", message) if "sweeps" in message else message
+    message = re.sub(r", as in load\(path, .*:\n", ":\n", message).replace("\n  run=", "\n  --run ")
     return message.replace("over=None", "--over none")

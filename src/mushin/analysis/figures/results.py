@@ -124,7 +124,7 @@ def _gap_rows(gaps: _Gaps, reference: int, ax: Axes) -> None:
         if not abs(outcome) > 0:
             style["markerfacecolor"] = "white"
         drawing.whisker(ax, row, [gaps.mean[place], gaps.low[place], gaps.high[place]], style)
-        word = {1: "better", -1: "worse", 0: ""}.get(outcome, "not tested")
+        word = {1.0: "better", -1.0: "worse", 0.0: ""}.get(outcome, "not tested")
         word = "reference" if place[1] == reference else word
         ax.text(1.02, row, word, transform=ax.get_yaxis_transform(), va="center", size="small")
     ax.tick_params(axis="y", left=False, labelleft=False)
