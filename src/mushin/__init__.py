@@ -20,12 +20,14 @@ if TYPE_CHECKING:
     from mushin.benchmark.registry import get_task as get_task
     from mushin.benchmark.registry import list_tasks as list_tasks
     from mushin.benchmark.registry import register_task as register_task
+    from mushin.benchmark.study import Study as Study
     from mushin.benchmark.task import Task as Task
     from mushin.core.errors import CodeChangedError as CodeChangedError
     from mushin.core.errors import IncompleteSweepError as IncompleteSweepError
     from mushin.engine.cells import cell_dir as cell_dir
     from mushin.engine.config.markers import hydra_list as hydra_list
     from mushin.engine.config.markers import multirun as multirun
+    from mushin.training.weights import load_from_checkpoint as load_from_checkpoint
     from mushin.workflows.decorator import sweep as sweep
 
 __version__ = "0.1.0"
@@ -34,6 +36,7 @@ __version__ = "0.1.0"
 _MODULE_OF = {
     "CodeChangedError": "core.errors",
     "IncompleteSweepError": "core.errors",
+    "Study": "benchmark.study",
     "Task": "benchmark.task",
     "cell_dir": "engine.cells",
     "compare": "benchmark.comparison",
@@ -41,6 +44,7 @@ _MODULE_OF = {
     "hydra_list": "engine.config.markers",
     "list_tasks": "benchmark.registry",
     "load": "analysis.files",
+    "load_from_checkpoint": "training.weights",
     "multirun": "engine.config.markers",
     "register_task": "benchmark.registry",
     "save": "analysis.files",

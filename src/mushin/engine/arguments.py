@@ -4,10 +4,10 @@ import copy
 import mmap
 import sys
 import tempfile
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 from types import ModuleType
-from typing import IO, Any
+from typing import IO, Any, Protocol
 
 import numpy as np
 
@@ -17,8 +17,16 @@ from mushin.engine.fingerprint.content import is_config
 
 _LARGE_ARRAY_BYTES = 1 << 20
 
-Binder = Callable[[int], dict[str, Any]]
-"""Gives the task's keyword arguments for a cell. It is sent to workers, and called there."""
+
+class Binder(Protocol):
+    """Gives the task's keyword arguments for a cell. It is sent to workers, and called there."""
+
+    def __call__(self, cell: int, traced: Mapping[str, Any] | None = None, /) -> dict[str, Any]:
+        """The arguments of `cell`.
+
+        Under `jit=`, `traced` has a tracer for some of the grid's parameters. It must take their
+        place wherever they are used, also in what is built from `${name}`.
+        """
 
 
 class Arguments:
@@ -41,13 +49,16 @@ class Arguments:
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_copiers": {}}
 
-    def __call__(self, cell: int) -> dict[str, Any]:
+    def __call__(self, cell: int, traced: Mapping[str, Any] | None = None, /) -> dict[str, Any]:
         """The arguments of `cell`."""
         arguments = self._fixed.copy()
         for name, values, stride in self._axes:
             arguments[name] = values[cell // stride % len(values)]
+        if traced:
+            arguments |= traced
         if self._mutable:
-            copiers = {name: self._copier(arguments[name]) for name in self._mutable}
+            names = (name for name in self._mutable if name not in (traced or ()))
+            copiers = {name: self._copier(arguments[name]) for name in names}
             # One memo, so that an optimizer still points at the model that came with it.
             memo = _copy_nnx([node for each in copiers.values() for node in each.nnx_nodes])
             for name, copier in copiers.items():

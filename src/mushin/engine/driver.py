@@ -20,6 +20,7 @@ from mushin.engine.options import RunOptions
 from mushin.engine.plan import Plan
 from mushin.engine.progress import Progress
 from mushin.engine.resume import finished_cells, sampled_cells
+from mushin.engine.traced.groups import by_group, check_traced
 from mushin.store.folder import DEFAULT_ROOT, Run, new_default_folder, start_run
 from mushin.store.provenance import write_provenance
 from mushin.store.results import Results
@@ -48,6 +49,9 @@ class Driver:
         self.to_run: Cells = np.flatnonzero(self._finished.origins < 0)
         if options.sample is not None:
             self.to_run = np.intersect1d(self.to_run, sampled_cells(plan.grid, options.sample))
+        if options.jit:
+            check_traced(tuple(options.jit), plan.grid, plan.signature)
+            self.to_run = by_group(self.to_run, plan.grid, tuple(options.jit))
 
     @cached_property
     def results(self) -> Results:

@@ -65,6 +65,7 @@ class Job:
         folder: str | None = None,
     ) -> None:
         """Record that `cell` failed, and raise `error` if the sweep is to stop."""
+        error = _as_exception(error)
         trace = traceback.format_exception(type(error), error, _users_part(error.__traceback__))
         message = self.scrub(f"{type(error).__name__}: {error}")
         journal.append(Record(cell, seconds, {}, message, self.scrub("".join(trace)), folder))
@@ -86,11 +87,19 @@ class Runner:
         self._journal = journal
         self._read = ResultReader([axis.name for axis in job.run.grid.axes])
         self._running = RunningCell(job.run, resume=job.resume)
+        self._chunks = None
+        if job.jit:
+            from mushin.engine.traced.runner import ChunkRunner
+
+            self._chunks = ChunkRunner(job, journal, self._read)
 
     def run(self, cells: Iterable[int], report: Report) -> None:
         """Run `cells`, or as many as start before the deadline."""
         job, running, clock = self._job, self._running, time.perf_counter
         with self._surroundings():
+            if self._chunks is not None:
+                self._chunks.run(cells, report)
+                return
             for cell in cells:
                 if time.time() > job.deadline:
                     return
@@ -107,7 +116,7 @@ class Runner:
                     job.record_failure(
                         self._journal,
                         cell,
-                        _as_exception(error),
+                        error,
                         seconds=clock() - started,
                         folder=running.close_folder(),
                     )
@@ -121,8 +130,9 @@ class Runner:
     @contextmanager
     def _surroundings(self) -> Iterator[None]:
         before = os.getcwd()  # noqa: PTH109
-        token = running_cell.set(self._running)
+        token = running_cell.set(None if self._job.jit else self._running)
         try:
+            os.chdir(self._job.start_dir)
             yield
         finally:
             running_cell.reset(token)

@@ -68,7 +68,8 @@ def build(config: Any, name: str, siblings: Mapping[str, Any]) -> Any:
     literal = {
         key: each
         for key, each in siblings.items()
-        if isinstance(each, bool | int | float | str | None) and "${" not in str(each)
+        if (isinstance(each, int | float | str | None) or hasattr(each, "aval"))  # JAX's tracers
+        and not (isinstance(each, str) and "${" in each)
     }
     root = OmegaConf.create(literal | {name: config}, flags={"allow_objects": True})
     try:
