@@ -241,6 +241,7 @@ def test_an_error_names_the_model():
         ({"methods": {"a": never, "b": []}}, "no models"),
         ({"methods": {"a": never, "b": ["model.ckpt"]}}, "from_checkpoints"),
         ({"methods": {"a": never, "b": [LinearSVC()] * 2}}, "same object"),
+        ({"methods": {"a": never, "b": LinearRegression()}}, "task='regression'"),
     ],
 )
 def test_mistakes_are_refused_before_any_model_runs(options, message):
@@ -264,3 +265,8 @@ def test_a_registered_task_takes_settings_and_a_prediction_function(monkeypatch)
         compare(METHODS, (X, Y), task)
     with pytest.raises(UsageError, match="overwrite"):
         register_task("tails", task)
+
+
+def test_models_never_share_a_metrics_state():
+    shared = Task(get_task("classification").battery())
+    assert evaluate(METHODS, (X, Y), shared).equals(evaluate(METHODS, (X, Y)))

@@ -13,6 +13,7 @@ from mushin.core.errors import CodeChangedError, UsageError
 
 X = np.linspace(0, 1, 20)
 QUICK = {"task": "regression", "metrics": ["mae"], "working_dir": "study"}
+OFFSET = 0
 SHIFTS = [[0, 1, 4], [10, 12, 16]]
 
 
@@ -92,6 +93,16 @@ def test_a_crash_in_the_evaluation_does_not_cost_the_training():
     assert events() == {"load": 6}
 
 
+def test_a_failed_training_can_be_left_out():
+    some = study(seeds=4, on_error="nan")  # There is no shift for the fourth seed.
+    with pytest.warns(UserWarning, match="failed"), pytest.raises(IncompleteSweepError):
+        some.run()
+    np.testing.assert_allclose(some.dataset["mae"][:, :3], SHIFTS)
+    with pytest.warns(UserWarning, match="failed"):
+        result = some.run(resume=True, allow_incomplete=True)
+    assert list(result.summary()["n"]) == [3, 3]
+
+
 def test_changed_training_code_is_never_reused(monkeypatch):
     study().run()
     monkeypatch.setitem(globals(), "SHIFTS", [[1, 2, 4], [20, 22, 26]])
@@ -100,6 +111,18 @@ def test_changed_training_code_is_never_reused(monkeypatch):
     assert_right(study().run(resume=True, on_code_change="rerun"))
     monkeypatch.setitem(globals(), "SHIFTS", [[1, 3, 4], [30, 32, 36]])
     assert_right(study(metrics=["mae", "mse"]).run(resume=True))
+
+
+def test_changed_evaluation_code_costs_no_training(monkeypatch):
+    def run(**options):
+        return study(metrics={"offset": lambda outputs, _: outputs[0] + OFFSET}).run(**options)
+
+    run()
+    events()
+    monkeypatch.setitem(globals(), "OFFSET", 1)
+    result = run(resume=True, on_code_change="rerun")
+    assert events() == {"load": 6}
+    np.testing.assert_allclose(result.data["offset"], np.add(SHIFTS, 1))
 
 
 def test_one_path_for_all_seeds_still_scores_each_model():

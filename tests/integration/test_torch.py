@@ -1,10 +1,13 @@
 """Torch models, loaders and torchmetrics, for real; torchmetrics is also a second oracle."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from flax import nnx
 
-from mushin.benchmark import compare, evaluate
+from mushin import cell_dir
+from mushin.benchmark import Study, compare, evaluate
 
 pytestmark = pytest.mark.integration
 
@@ -160,3 +163,26 @@ def test_audio_and_multiscale_ssim_agree_with_torchmetrics(torch, tm):
     found = scores_of(identity, (noisy, clean), "image_quality")["ms_ssim"]
     # It pads the borders, where the paper leaves them out.
     assert found == pytest.approx(float(theirs(noisy, clean, data_range=1.0)), abs=2e-3)
+
+
+def test_a_study_with_torch_checkpoints_resumes(torch, tm):
+    def train(seed):
+        torch.manual_seed(seed)
+        torch.save(network(torch).state_dict(), path := cell_dir() / "model.pt")
+        return path
+
+    def load(path):
+        model = network(torch)
+        model.load_state_dict(torch.load(path))
+        return model
+
+    def run():
+        metrics = {"theirs": tm.Accuracy("multiclass", num_classes=3), "accuracy": "accuracy"}
+        study = Study({"net": train}, load, 2, loader(torch), metrics=metrics)
+        return study.run(working_dir="study", resume=True).data
+
+    first = run()
+    np.testing.assert_allclose(first["theirs"], first["accuracy"], atol=1e-6)
+    for path in first["checkpoint"].values.flat:
+        Path(path).unlink()
+    assert run().equals(first)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -108,7 +109,8 @@ def _cut(whole: Batch, batch_size: int | None) -> Iterator[Batch]:
         values = math.prod(shape if isinstance(inputs, list) else shape[1:])
         batch_size = min(_MOST_ROWS, max(1, _MOST_VALUES // max(1, values)))
     if isinstance(inputs, list) and rows and _holds_numbers(inputs[0]):
-        inputs = np.asarray(inputs)
+        with suppress(ValueError):  # Rows of different lengths stay lists.
+            inputs = np.asarray(inputs)
     for start in range(0, rows, batch_size):
         span = slice(start, start + batch_size)
         size = min(batch_size, rows - start)
@@ -116,6 +118,8 @@ def _cut(whole: Batch, batch_size: int | None) -> Iterator[Batch]:
 
 
 def _holds_numbers(example: Any) -> bool:
+    if isinstance(example, list) and example:
+        return _holds_numbers(example[0])
     return isinstance(example, int | float)
 
 

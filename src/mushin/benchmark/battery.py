@@ -4,6 +4,7 @@ import inspect
 import math
 import numbers
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from copy import deepcopy
 from typing import Any, TypedDict, get_args
 
 from mushin.benchmark.predictors import is_instance
@@ -93,6 +94,8 @@ class Battery:
             self._add(name, metric, layout)
         if not self._parts:
             raise UsageError("There is no metric to compute: metrics= or the battery is empty.")
+        # A battery that is a list offers the same objects for every model.
+        self._parts = [(deepcopy(part) if names else part, names) for part, names in self._parts]
         self.standard = [name for _, names in self._parts for name in names.values()]
 
     def _add(self, name: Any, metric: Any, layout: ClassLayout | None) -> None:
@@ -130,7 +133,7 @@ def _named_twice(name: str) -> UsageError:
 
 
 def _is_built_in(metric: Any) -> bool:
-    return type(metric).__module__.startswith("mushin.metrics.")
+    return type(metric).__module__.startswith("mushin.metrics.") and hasattr(metric, "names")
 
 
 def _call(battery: Any, settings: Mapping[str, Any]) -> tuple[Metrics, set[str]]:

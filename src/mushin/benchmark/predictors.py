@@ -45,6 +45,16 @@ def check_model(model: Any, predict_fn: PredictFn | None) -> None:
         )
 
 
+def refuse_regressor(model: Any) -> None:
+    """On targets of 0 and 1, a regressor's predictions would pass for logits."""
+    if is_instance(model, "sklearn.base", "BaseEstimator") and (
+        sys.modules["sklearn.base"].is_regressor(model)
+    ):
+        raise UsageError(
+            "This model is a regressor, but the task has classes. Pass task='regression'."
+        )
+
+
 def _runs(model: Any) -> bool:
     return callable(model) or hasattr(model, "predict")
 

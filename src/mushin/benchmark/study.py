@@ -119,6 +119,8 @@ class Study:
         statistics = self._statistics | _take(options, _STATISTICS)
         check_statistics(self._paths, statistics)
         sweep = self._sweep.options(**options)
+        if sweep.run_options.jit:
+            raise UsageError("jit= cannot trace a study, which saves files. Use jit in train_fn.")
         seeds = list(dict.fromkeys(seed for _, seed in self._paths))
         token = one_at_a_time.set(True)
         try:

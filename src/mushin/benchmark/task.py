@@ -10,7 +10,7 @@ import numpy as np
 
 from mushin.benchmark.batches import Batch, batches_of, check_data
 from mushin.benchmark.battery import Battery, Metrics, Settings, check_setting
-from mushin.benchmark.predictors import PredictFn, Predictors
+from mushin.benchmark.predictors import PredictFn, Predictors, refuse_regressor
 from mushin.core.errors import UsageError
 
 
@@ -121,6 +121,8 @@ class Task:
             with ExitStack() as stack:
                 running = []
                 for at in range(len(models)):
+                    if self.predict_fn is None and batteries[0].classes and batteries[0].standard:
+                        refuse_regressor(models[at])
                     running.append(stack.enter_context(predictors.running(models[at])))
                 at = None
                 for batch in batches_of(self.data, self.batch_size):

@@ -197,6 +197,8 @@ class _Nnx(_Streaming):
             self.form = "logits" if metric.threshold is None else "outputs"
 
     def update(self, outputs: Any, targets: Any) -> None:
+        if getattr(targets, "dtype", None) == np.bool_:
+            targets = targets.astype(np.int32)
         arguments = zip(self.parameters[:2], self._in_order(outputs, targets), strict=True)
         self._metric.update(**dict(arguments))
 

@@ -3,7 +3,8 @@
 import tempfile
 import weakref
 from collections.abc import Callable, Mapping
-from typing import Any, Protocol, TypeAlias
+from functools import cached_property
+from typing import IO, Any, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -121,9 +122,13 @@ class Rows:
     """
 
     def __init__(self) -> None:
-        self._file = tempfile.SpooledTemporaryFile(max_size=2**24)  # noqa: SIM115
-        weakref.finalize(self, self._file.close)
         self._parts: list[tuple[np.dtype[Any], tuple[int, ...]]] = []
+
+    @cached_property
+    def _file(self) -> IO[bytes]:
+        file = tempfile.SpooledTemporaryFile(max_size=2**24)  # noqa: SIM115
+        weakref.finalize(self, file.close)
+        return file
 
     def __bool__(self) -> bool:
         return bool(self._parts)

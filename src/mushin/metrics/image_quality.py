@@ -1,6 +1,7 @@
 """The image quality battery. SSIM comes from dm-pix, and MS-SSIM is built on it."""
 
 import functools
+import operator
 from typing import Any
 
 import numpy as np
@@ -117,7 +118,8 @@ def _similarity(outputs: Array, targets: Array, *, luminance: bool) -> Array:
     """SSIM of each plane. An image at a time, so that any batch size reuses one program."""
     k1 = 0.01 if luminance else 1e6  # A huge constant turns the luminance term into one.
     ssim = _compiled_ssim()
-    pending = [ssim(*pair, k1) for pair in zip(outputs[..., None], targets[..., None], strict=True)]
+    pairs = zip(outputs[:, :, None], targets[:, :, None], strict=True)
+    pending = [ssim(*pair, k1) for pair in pairs]
     return np.array(pending, np.float64)
 
 
@@ -126,4 +128,17 @@ def _compiled_ssim() -> Any:
     pix = import_extra("dm_pix", "image")
     import jax
 
-    return jax.jit(lambda outputs, targets, k1: pix.ssim(outputs, targets, k1=k1))
+    return jax.jit(lambda outputs, targets, k1: pix.ssim(outputs, targets, k1=k1, filter_fn=_blur))
+
+
+def _blur(planes: Any) -> Any:
+    """The Gaussian window as sums of shifted slices, far quicker than dm-pix's convolutions."""
+    from jax import lax
+
+    window = np.exp(-0.5 * np.square((np.arange(_WINDOW) - _WINDOW // 2) / 1.5))
+    weights = (window / window.sum()).tolist()
+    for axis in (2, 3):
+        size = planes.shape[axis] - _WINDOW + 1
+        shifted = (lax.slice_in_dim(planes, at, at + size, axis=axis) for at in range(_WINDOW))
+        planes = sum(map(operator.mul, weights, shifted))
+    return planes

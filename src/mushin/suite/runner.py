@@ -62,6 +62,8 @@ class BenchmarkSuite:
                 raise UsageError(f"There is no paradigm for the method {name!r}.")
             entries[name] = paradigm[name] if isinstance(paradigm, Mapping) else paradigm, own
         sweep = Sweep(suite, RunOptions(on_error="nan").updated(options))
+        if sweep.run_options.jit:
+            raise UsageError("jit= cannot trace a suite. Its tasks compile what they need.")
         cells = sweep.run(
             method=multirun({name: _entry(*entry) for name, entry in entries.items()}),
             task=multirun({name: (name, task) for name, task in self.tasks.items()}),
