@@ -23,7 +23,9 @@ class RunOptions:
             `"keep"` them, or `"rerun"` them.
         workers: How many processes run cells; `-1` for one a core. With 1, the caller's does.
         launcher: The name of a Hydra launcher plugin, or a `concurrent.futures.Executor`.
-        launcher_config: The launcher's settings.
+        launcher_config: The plugin's settings: a dict, a `DictConfig` or a hydra-zen config.
+        cells_per_job: How many cells a launcher carries in one job. By default there are at most
+            256 jobs, and fewer on one machine or under `jit`.
         overrides: Hydra overrides, as they are typed on a command line.
         jit: The numeric parameters to trace, so that JAX compiles the task once for all of their
             values.
@@ -48,6 +50,7 @@ class RunOptions:
     workers: int = 1
     launcher: Any = None
     launcher_config: Any = None
+    cells_per_job: int | None = None
     overrides: Sequence[str] = ()
     jit: Sequence[str] = ()
     jit_strategy: Literal["auto", "loop", "vmap"] = "auto"
@@ -70,7 +73,9 @@ class RunOptions:
             self._require(name, getattr(self, name) in choices, " or ".join(map(repr, choices)))
         workers, seconds = self.workers, self.max_total_seconds
         self._require("workers", _is_count(workers) or workers == -1, "at least 1, or -1")
-        self._require("sample", self.sample is None or _is_count(self.sample), "at least 1")
+        for name in ("sample", "cells_per_job"):
+            count = getattr(self, name)
+            self._require(name, count is None or _is_count(count), "at least 1")
         valid = seconds is None or (isinstance(seconds, int | float) and 0 < seconds <= math.inf)
         self._require("max_total_seconds", valid, "a positive number")
         self._require("notes", isinstance(self.notes, str | None), "a string")
@@ -86,6 +91,10 @@ class RunOptions:
         for name in changes.keys() - OPTION_NAMES:
             hint = did_you_mean(name, OPTION_NAMES) or f" There are: {', '.join(OPTION_NAMES)}."
             raise UsageError(f"There is no run option {name!r}.{hint}")
+        if changes.get("launcher", self.launcher) != self.launcher:
+            # Another launcher replaces the earlier way to run, with its settings.
+            earlier = {"workers": 1} if self.launcher is None else {"launcher_config": None}
+            changes = {**earlier, **changes}
         return dataclasses.replace(self, **changes)
 
 

@@ -1,9 +1,9 @@
-"""The other process's side of a launcher: open the parcel, run a batch, say how it went."""
+"""The other process's side of a launcher: run a batch, and say how it went."""
 
 import pickle
 import time
 import traceback
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import cloudpickle
@@ -11,8 +11,8 @@ import cloudpickle
 from mushin.core.errors import LaunchError
 from mushin.engine.compilation import compiling_once
 from mushin.engine.environment import describe_machine
-from mushin.engine.job import Runner
-from mushin.engine.launchers.parcel import Parcel
+from mushin.engine.job import Job, Runner
+from mushin.engine.secrets import HIDDEN, Scrubber
 from mushin.store.journal import JournalWriter
 from mushin.store.provenance import write_machine
 
@@ -37,11 +37,6 @@ class Outcome:
     seconds: float = 0.0
     stop: tuple[bytes, str] | None = None
 
-    def count(self, completed: int, failed: int) -> None:
-        """Count more cells."""
-        self.completed += completed
-        self.failed += failed
-
     def raise_if_stopped(self) -> None:
         """Raise here what stopped the batch there."""
         if self.stop is not None:
@@ -49,36 +44,56 @@ class Outcome:
 
 
 class BatchRunner:
-    """Runs batches of one run in this process, into a journal of its own."""
+    """Runs batches of one run in this process.
 
-    def __init__(self, parcel: Parcel, journal_name: str | None = None) -> None:
-        job = parcel.open()
-        self._run_path = job.run.path
-        self._journal = JournalWriter(job.run.path, journal_name)
-        self._runner = Runner(job, self._journal)
+    Attributes:
+        job: What it runs.
+    """
+
+    def __init__(self, job: Job, journal: JournalWriter) -> None:
+        self.job = job
+        self._journal = journal
+        self._runner = Runner(job, journal)
         self._introduced = False
 
-    def run(self, cells: Sequence[int]) -> Outcome:
-        """Run `cells`. An error that stops the sweep is in the outcome, and is not raised."""
+    def run(self, cells: Sequence[int], between: Callable[[], None] = lambda: None) -> Outcome:
+        """Run `cells`. An error that stops the sweep is in the outcome, and is not raised.
+
+        Args:
+            cells: The batch.
+            between: Called after each completed cell is recorded.
+        """
         outcome = Outcome()
+
+        def report(completed: int, failed: int) -> None:
+            outcome.completed += completed
+            outcome.failed += failed
+            if not failed:
+                between()
+
         started = time.perf_counter()
         try:
             with compiling_once():
-                self._runner.run(cells, outcome.count)
+                self._runner.run(cells, report)
         except Exception as error:
-            outcome.stop = _sendable(error)
+            outcome.stop = sendable(error)
         outcome.seconds = time.perf_counter() - started
         if not self._introduced and outcome.stop is None:
-            write_machine(self._run_path, describe_machine())
+            write_machine(self.job.run.path, describe_machine())
             self._introduced = True
         return outcome
+
+    def sync(self) -> None:
+        """Wait until the records are on the disk, where other machines see them."""
+        self._journal.sync()
 
     def close(self) -> None:
         """Close the journal."""
         self._journal.close()
 
 
-def _sendable(error: Exception) -> tuple[bytes, str]:
+def sendable(error: BaseException) -> tuple[bytes, str]:
+    """`error` pickled, or else a `LaunchError` with its text, and its traceback."""
     trace = "".join(traceback.format_exception(error))
     try:
         packed: bytes = cloudpickle.dumps(error)
@@ -86,3 +101,12 @@ def _sendable(error: Exception) -> tuple[bytes, str]:
     except Exception:  # Many exceptions with arguments of their own do not survive pickling.
         packed = pickle.dumps(LaunchError("".join(traceback.format_exception_only(error)).strip()))
     return packed, trace
+
+
+def without_secrets(stop: tuple[bytes, str], scrub: Scrubber) -> tuple[bytes, str]:
+    """What `sendable` gave, fit to be written."""
+    packed, trace = stop
+    if HIDDEN in scrub(packed.decode(errors="replace")):
+        text = "".join(traceback.format_exception_only(pickle.loads(packed)))
+        packed = pickle.dumps(LaunchError(scrub(text.strip())))
+    return packed, scrub(trace)

@@ -1,15 +1,18 @@
 """Sending a job to another process, so that it gives the results that it would give here."""
 
+import dataclasses
+import gc
 import importlib
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 from mushin.core.errors import LaunchError
+from mushin.engine.fingerprint import project
 from mushin.engine.fingerprint.bytecode import digest_of, nested_code
 from mushin.engine.fingerprint.reach import Reach, Variable
 from mushin.engine.job import Job
@@ -19,6 +22,9 @@ from mushin.engine.launchers.pickling import (
     pytree_registrations,
     unimportable_by_value,
 )
+from mushin.engine.secrets import Scrubber
+
+_jax_settings_found: dict[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Parcel:
         functions: By module, the name and digest of each function that the task reaches in it.
         variables: By module, class and name, each variable that the task reads there.
         job: The job.
+        secrets: The credentials that the job and the variables hold. No others are sent.
     """
 
     run: str
@@ -43,16 +50,14 @@ class Parcel:
     functions: dict[str, set[tuple[str, str]]]
     variables: dict[tuple[str, str, str], tuple[str, bytes]]
     job: bytes
+    secrets: list[str]
 
     def open(self) -> Job:
         """Set this process up, and return the job."""
         sys.path[:] = [*self.paths, *(path for path in sys.path if path not in self.paths)]
-        if self.jax_config:
-            import jax
-
-            for name, value in self.jax_config.items():
-                if jax.config.values.get(name, value) != value:
-                    jax.config.update(name, value)
+        _set_up_jax(self.jax_config)
+        if _holds_older_code(self.functions):
+            _forget_project()
         for module, functions in self.functions.items():
             _check_unedited(importlib.import_module(module), functions)
         for (module, owner, name), (digest, value) in self.variables.items():
@@ -65,7 +70,12 @@ class Parcel:
         job, registrations = unpacked
         for register in registrations:
             register()
-        return job
+        return dataclasses.replace(job, scrub=scrubber_of(self.secrets))
+
+
+def scrubber_of(secrets: Iterable[str]) -> Scrubber:
+    """Hides `secrets`, and the credentials in this process's environment."""
+    return Scrubber({f"{at}.secret": each for at, each in enumerate(secrets)})
 
 
 def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
@@ -83,7 +93,9 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
     names = {name for reach in reaches for name in reach.code}
     with unimportable_by_value({each.__module__ for reach in reaches for each in reach.functions}):
         try:
-            packed = dumps((job, pytree_registrations(names)))
+            # The scrubber knows every credential in the environment, needed or not.
+            bare = dataclasses.replace(job, scrub=None)  # type: ignore[arg-type]
+            packed = dumps((bare, pytree_registrations(names)))
         except Exception as error:
             raise LaunchError(
                 f"{_culprit(job, read)} cannot be sent to another process ({error}). Make it "
@@ -94,7 +106,44 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
     everything = {} if jax is None else jax.config.values
     settings = {k: v for k, v in everything.items() if isinstance(v, int | float | str | Enum)}
     paths = [path or job.start_dir for path in sys.path]
-    return Parcel(str(job.run.path), paths, settings, functions, variables, packed)
+    contents = [packed, *(value for _, value in variables.values())]
+    secrets = [
+        secret
+        for secret in job.scrub._secrets
+        if any(secret.encode(errors="surrogatepass") in content for content in contents)
+    ]
+    return Parcel(str(job.run.path), paths, settings, functions, variables, packed, secrets)
+
+
+def _set_up_jax(settings: dict[str, Any]) -> None:
+    """Apply the driver's settings, and undo those of an earlier run in a long-lived worker."""
+    for name, value in (_jax_settings_found | settings).items():
+        import jax
+
+        if jax.config.values.get(name, value) != value:
+            _jax_settings_found.setdefault(name, jax.config.values[name])
+            jax.config.update(name, value)
+
+
+def _holds_older_code(functions: dict[str, set[tuple[str, str]]]) -> bool:
+    """Whether a long-lived worker, such as Dask's, imported a module before it was edited."""
+    missing = {name: set(each) for name, each in functions.items() if name in sys.modules}
+    for function in gc.get_objects() if missing else ():
+        if type(function) is FunctionType:
+            name = function.__globals__.get("__name__", "")
+            if name in missing and function.__globals__ is vars(sys.modules[name]):
+                codes = nested_code(function.__code__)
+                missing[name] -= {(code.co_qualname, digest_of(code)) for code in codes}
+    return any(missing.values())
+
+
+def _forget_project() -> None:
+    # All of it: one module holds another's functions through `from ... import`.
+    for name, module in list(sys.modules.items()):
+        is_own = isinstance(module, ModuleType) and project.is_project_module(module)
+        if is_own and is_importable(name):
+            del sys.modules[name]
+    importlib.invalidate_caches()
 
 
 def _module_variables(read: list[Variable]) -> Iterator[tuple[Any, tuple[str, bytes]]]:

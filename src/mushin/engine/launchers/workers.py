@@ -1,11 +1,11 @@
 """`workers=N`: warm processes on this machine, fed batches sized to the cells' duration."""
 
+import math
 import os
 import re
 import signal
 import threading
 import time
-import uuid
 from collections import deque
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import ExitStack
@@ -18,8 +18,9 @@ from mushin.core.grid import Cells
 from mushin.engine.environment import gpu_names
 from mushin.engine.job import Job, Report
 from mushin.engine.launchers.batch import BatchRunner, Outcome
+from mushin.engine.launchers.ledger import Ledger
 from mushin.engine.launchers.parcel import Parcel
-from mushin.store.journal import JournalWriter, read_journal
+from mushin.store.journal import JournalWriter
 
 _BATCH_SECONDS = 0.2
 _THREAD_LIMITS = (
@@ -36,33 +37,38 @@ def run_on_workers(job: Job, parcel: Parcel, cells: Cells, report: Report, count
     """Run `cells` on `count` new processes, or one a core, and leave none behind."""
     count = min(cpu_count() if count == -1 else count, len(cells))
     queue = deque([cells])
+    ledger = Ledger(job.run, report)
+    # Each process compiles a traced task once, and runs large chunks fastest.
+    least = math.ceil(len(cells) / count) if job.jit else 1
     with ExitStack() as cleanup:
+        cleanup.callback(ledger.read)
         journal = cleanup.enter_context(JournalWriter(job.run.path))
         workers = [_Worker(parcel, worker_environment(number, count)) for number in range(count)]
         for worker in workers:
             cleanup.callback(worker.stop)
         busy: dict[Future[Any], _Worker] = {worker.start(): worker for worker in workers}
         while busy:
-            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+            for future in wait(busy, timeout=_BATCH_SECONDS, return_when=FIRST_COMPLETED).done:
                 worker = busy.pop(future)
                 try:
-                    worker.finish(future.result(), report)
+                    worker.finish(future.result())
                 except BrokenProcessPool as error:
-                    queue.appendleft(worker.bury(job, error, journal, report))
+                    queue.appendleft(worker.bury(job, error, journal, ledger))
                     busy[worker.start()] = worker
                     continue
-                batch = _take(queue, worker.batch_size, count)
+                batch = _take(queue, least, worker.batch_size, count)
                 if len(batch) and time.time() <= job.deadline:
                     busy[worker.submit(batch)] = worker
                 else:
                     busy |= worker.retire()
+            ledger.read_if_due()
 
 
-def _take(queue: deque[Cells], size: int, workers: int) -> Cells:
+def _take(queue: deque[Cells], least: int, most: int, workers: int) -> Cells:
     """The next batch. Batches shrink towards the end, so that the workers end together."""
     while len(queue) > 1 and not len(queue[0]):
         queue.popleft()
-    size = min(size, sum(map(len, queue)) // (2 * workers) + 1)
+    size = max(least, min(most, sum(map(len, queue)) // (2 * workers) + 1))
     batch, queue[0] = queue[0][:size], queue[0][size:]
     return batch
 
@@ -87,17 +93,15 @@ class _Worker:
         self._parcel = parcel
         self._environment = environment
         self._pool: Any = None
-        self._journal = ""
         self._batch: Any = None
-        self._reported = 0
         self._retired = False
 
     def start(self) -> Future[Any]:
         self._pool = ProcessPoolExecutor(
             1, initializer=_follow_driver, initargs=(os.getpid(),), env=self._environment
         )
-        self._journal, self._batch, self._reported = uuid.uuid4().hex[:12], None, 0
-        future: Future[Any] = self._pool.submit(_open, self._parcel, self._journal)
+        self._batch = None
+        future: Future[Any] = self._pool.submit(_open, self._parcel)
         return future
 
     def submit(self, batch: Cells) -> Future[Any]:
@@ -105,13 +109,11 @@ class _Worker:
         future: Future[Any] = self._pool.submit(_run, batch.tolist())
         return future
 
-    def finish(self, outcome: Outcome | None, report: Report) -> None:
+    def finish(self, outcome: Outcome | None) -> None:
         self._batch = None
         if outcome is not None:
-            report(outcome.completed, outcome.failed)
             outcome.raise_if_stopped()
             done = outcome.completed + outcome.failed
-            self._reported += done
             fitting = _BATCH_SECONDS * done / max(outcome.seconds, 1e-6)
             self.batch_size = max(1, int(min(fitting, 8 * self.batch_size)))
 
@@ -120,18 +122,14 @@ class _Worker:
         retired, self._retired = self._retired, True
         return {} if retired else {self._pool.submit(_close): self}
 
-    def bury(self, job: Job, error: Exception, journal: JournalWriter, report: Report) -> Cells:
+    def bury(self, job: Job, error: Exception, journal: JournalWriter, ledger: Ledger) -> Cells:
         """Record the cell that the process died in as failed, and return the cells after it."""
         cause = _cause_of_death(error)
-        batch: Cells | None = self._batch
-        if batch is None:
+        if self._batch is None:
             raise LaunchError(f"A worker died outside any cell: {cause}.") from error
         self.stop()
-        path = job.run.path / f"{self._journal}.jsonl"
-        records = read_journal(path)[self._reported :] if path.exists() else []
-        failed = sum(record.error is not None for record in records)
-        left = batch[len(records) :]
-        report(len(records) - failed, failed + bool(len(left)))
+        ledger.read()
+        left = ledger.unrecorded(self._batch)
         if len(left):
             job.record_failure(journal, int(left[0]), LaunchError(f"The worker died: {cause}."))
         return left[1:]
@@ -165,9 +163,10 @@ def _follow_driver(driver: int) -> None:
     threading.Thread(target=watch, daemon=True).start()
 
 
-def _open(parcel: Parcel, journal: str) -> None:
+def _open(parcel: Parcel) -> None:
     global _runner
-    _runner = BatchRunner(parcel, journal)
+    job = parcel.open()
+    _runner = BatchRunner(job, JournalWriter(job.run.path))
 
 
 def _run(cells: list[int]) -> Outcome:
