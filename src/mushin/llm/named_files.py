@@ -1,0 +1,45 @@
+"""The files that a system names, such as a prompt or a checkpoint, and may read when it runs."""
+
+import contextlib
+import hashlib
+import stat
+from collections.abc import Iterable
+from pathlib import Path
+
+from mushin.llm.identity import Identity
+
+_LONGEST_NAME = 1024
+_MOST_BYTES_HASHED = 1 << 24
+_NOT_INPUTS = (".py", ".ipynb", ".log", ".env", ".pem", ".crt")
+_WEIGHTS = ("*.safetensors", "*.gguf", "pytorch_model*.bin")
+
+
+def named_files(identity: Identity) -> dict[str, str]:
+    """A stamp for each file that exists under a name that the system holds."""
+    stamps = {}
+    for text in identity.texts:
+        if len(text) <= _LONGEST_NAME and text.isprintable() and not text.endswith(_NOT_INPUTS):
+            stamps[text] = stamp_of(text, identity.folders)
+    return {text: stamp for text, stamp in stamps.items() if stamp}
+
+
+def stamp_of(name: str, folders: Iterable[Path]) -> str:
+    """What tells one version of a file, or of a model's folder, from another. Empty if none."""
+    for folder in folders:
+        with contextlib.suppress(OSError, ValueError, RuntimeError):
+            path = folder / Path(name).expanduser()
+            if not stat.S_ISDIR(path.stat().st_mode):
+                return _stamp(path)
+            if name.strip("./"):
+                weights = sorted(file for pattern in _WEIGHTS for file in path.glob(pattern))
+                return " ".join(map(_stamp, weights))
+    return ""
+
+
+def _stamp(path: Path) -> str:
+    found = path.stat()
+    if not stat.S_ISREG(found.st_mode) or not found.st_size:
+        return ""
+    if found.st_size > _MOST_BYTES_HASHED:
+        return f"{found.st_size}@{found.st_mtime_ns}"
+    return hashlib.sha256(path.read_bytes()).hexdigest()[:16]
