@@ -32,6 +32,7 @@ class Programs:
     """The compiled forward passes of one evaluation: one for each architecture.
 
     They are not kept longer, so that a later evaluation never runs code that has since changed.
+    It traces anew, and finds an unchanged program in JAX's compilation cache.
     """
 
     def __init__(self, pick: Callable[[Any], Any]) -> None:

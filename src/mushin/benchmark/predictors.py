@@ -9,6 +9,7 @@ import numpy as np
 
 from mushin.benchmark.batches import Batch
 from mushin.core.errors import UsageError
+from mushin.engine.compilation import compiling_once
 from mushin.metrics.base import as_array, map_leaves
 from mushin.metrics.class_reader import NamedPrediction
 
@@ -77,7 +78,8 @@ class Predictors:
             from mushin.benchmark.compiled import Programs
 
             self._programs = self._programs or Programs(self._pick)
-            yield self._programs.predictor(model)
+            with compiling_once():
+                yield self._programs.predictor(model)
         else:
             if is_nnx(model):
                 from mushin.benchmark.compiled import eval_copy
