@@ -118,8 +118,8 @@ class Means:
             keys = self._merit(sort)
         return np.argsort(-keys if reverse else keys, kind="stable")
 
-    def notes(self, names: Sequence[str]) -> list[str]:
-        """What a reader of these variables must know."""
+    def notes(self, names: Sequence[str], *, left_out: bool = True) -> list[str]:
+        """What a reader of these variables must know, and which others are `left_out`."""
         read = {name: found for name in names if (found := self.numbers(name))}
         curves: dict[str, list[str]] = {}
         for name, found in read.items():
@@ -140,7 +140,7 @@ class Means:
             )
         if CODE in self.data.coords and len(set(self.data[CODE].values.flat) - {""}) > 1:
             notes.append("The cells come from different versions of the code.")
-        if self.left_out:
+        if left_out and self.left_out:
             notes.append(f"Not shown, as each run has many values: {some_of(self.left_out)}.")
         return notes
 
@@ -169,7 +169,7 @@ class Means:
         """`variable` as an array of row × run."""
         sizes = {dim: self.data.sizes.get(dim, 1) for dim in (*self.dims, self.over or _ONE_RUN)}
         runs = sizes[self.over or _ONE_RUN]
-        return variable.set_dims(sizes).transpose(*sizes).values.reshape(self.size, runs)
+        return np.reshape(variable.set_dims(sizes).transpose(*sizes).values, (self.size, runs))
 
     def _merit(self, sort: str) -> Floats:
         try:

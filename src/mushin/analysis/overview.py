@@ -105,15 +105,23 @@ def _text(values: list[object]) -> str:
 
 
 def _number(found: Numbers, row: int, rounding: Rounding) -> str:
-    mean, std, broken = float(found.mean[row]), float(found.std[row]), found.not_finite[row]
-    if broken:
-        runs = broken + found.n[row]
-        return "not finite" if runs == 1 else f"{broken}/{runs} not finite"
+    mean, std = float(found.mean[row]), float(found.std[row])
     if math.isnan(mean):
-        return ABSENT
+        return no_mean(found.n[row], found.not_finite[row])
     if math.isnan(std):
         return rounding.text(mean)
     return f"{rounding.text(mean)} ± {rounding.text(std) if std else 0}"
+
+
+def no_mean(finite: int, not_finite: int) -> str:
+    """What stands in place of a mean that cannot be given."""
+    if not not_finite:
+        return ABSENT
+    return (
+        "not finite"
+        if finite + not_finite == 1
+        else f"{not_finite}/{finite + not_finite} not finite"
+    )
 
 
 def _state(means: Means, row: int) -> str:
