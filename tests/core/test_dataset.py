@@ -145,6 +145,11 @@ def test_a_failed_cell_is_nan_and_widens_without_loss():
     assert not padding_of(ds["loss"]).any()
 
 
+def test_a_scalar_that_a_cell_did_not_return_is_padding():
+    ds = dataset_of({"a": 1.0}, {"a": NAN}, {})
+    assert_values(padding_of(ds["a"]), [False, False, True])
+
+
 def test_labelled_arrays_join_by_label():
     ds = dataset_of(
         xr.DataArray([[1, 2]], {"split": ["val"], "class": ["cat", "dog"]}),

@@ -12,7 +12,7 @@ from mushin.core.wording import counted, describe_cell, some_of
 
 
 def padding_of(variable: xr.DataArray) -> xr.DataArray:
-    """True where a curve's NaN means "nothing was logged here", not "the task returned NaN".
+    """True where a NaN means "nothing was logged here", not "the task returned NaN".
 
     Without a mask, as in data from elsewhere, no NaN counts as padding.
     """

@@ -36,21 +36,18 @@ def build_dataset(grid: Grid, records: Sequence[Record | None]) -> xr.Dataset:
     coords |= {dim: index_of(dim, each.labels) for dim, each in joined.items() if each.labelled}
     masks: dict[str, tuple[tuple[str, ...], NDArray[np.bool_]]] = {}
     variables = {}
+    completed = np.asarray(status == COMPLETED)
     for name, (cells, values) in columns.items():
         own = values[0].dims if type(values[0]) is Array else ()
-        attrs = {}
         if type(values[0]) is Array:
             data, filled = _stack_arrays(grid.size, cells, values, [joined[dim] for dim in own])
-            padding = ~filled & (status == COMPLETED).reshape(-1, *[1] * len(own))
-            if STEP in own and padding.any():
-                padding = padding.reshape(grid.shape + data.shape[1:])
-                attrs[PADDING] = _share_mask(masks, swept + own, padding)
         else:
-            data = _stack_scalars(grid.size, cells, values)
-        taken = name in coords or name in joined
-        variables[f"{name} (result)" if taken else name] = variable_of(
-            swept + own, data.reshape(grid.shape + data.shape[1:]), attrs
-        )
+            data, filled = _stack_scalars(grid.size, cells, values)
+        dims, shape = swept + own, grid.shape + data.shape[1:]
+        padding = (~filled & completed.reshape(-1, *[1] * len(own))).reshape(shape)
+        attrs = {PADDING: _share_mask(masks, dims, padding)} if padding.any() else {}
+        key = f"{name} (result)" if name in coords or name in joined else name
+        variables[key] = variable_of(dims, data.reshape(shape), attrs)
     fixed = {parameter.name: parameter.labels[0] for parameter in grid.fixed}
     return xr.Dataset(variables, coords | masks, fixed)
 
@@ -170,13 +167,17 @@ def _blank(shape: tuple[int, ...], dtype: np.dtype[Any], *, holes: bool) -> NDAr
     return np.full(shape, "NaT" if dtype.kind in "Mm" else np.nan, dtype)
 
 
-def _stack_scalars(size: int, cells: Sequence[int], values: list[Any]) -> NDArray[Any]:
+def _stack_scalars(
+    size: int, cells: Sequence[int], values: list[Any]
+) -> tuple[NDArray[Any], NDArray[np.bool_]]:
+    """The scalars in one array, and where it is filled."""
     packed = pack(values)
     if len(cells) == size:
-        return packed
+        return packed, np.ones(size, dtype=bool)
     data = _blank((size,), common_dtype([packed], holes=True), holes=True)
-    data[cells] = packed
-    return data
+    filled = np.zeros(size, dtype=bool)
+    data[cells], filled[cells] = packed, True
+    return data, filled
 
 
 def _stack_arrays(

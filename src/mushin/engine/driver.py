@@ -14,8 +14,8 @@ from mushin.core.errors import UsageError
 from mushin.core.grid import Cells
 from mushin.core.wording import counted, describe_cell, printable, some_of
 from mushin.engine import environment
-from mushin.engine.job import Job
-from mushin.engine.launchers.choice import launch
+from mushin.engine.job import Job, Report
+from mushin.engine.launchers.choice import check_launcher, launch
 from mushin.engine.options import RunOptions
 from mushin.engine.plan import Plan
 from mushin.engine.progress import Progress
@@ -39,6 +39,7 @@ class Driver:
         self.plan = plan
         self.options = options
         self._run: Run | None = None
+        check_launcher(options, plan.signature.task)
         folder = Path(options.working_dir or DEFAULT_ROOT).expanduser().absolute()
         if not options.resume:
             self._finished = Results.read(folder, plan.grid, [])
@@ -63,8 +64,17 @@ class Driver:
             self._finished.add(self._run)
         return self._finished
 
-    def run(self) -> None:
-        """Run the cells. If this raises, `results` still has those that finished."""
+    def own_results(self) -> Results:
+        """What this run has recorded so far."""
+        runs = [] if self._run is None else [self._run]
+        return Results.read(self._finished.folder, self.plan.grid, runs)
+
+    def run(self, watch: Report | None = None) -> None:
+        """Run the cells. If this raises, `results` still has those that finished.
+
+        Args:
+            watch: Told of cells as they end. What it raises ends the run.
+        """
         if self.options.dry_run:
             print(printable(self._preview()))
             return
@@ -85,6 +95,7 @@ class Driver:
             finished=self._finished_count(),
             to_run=len(self.to_run),
             show=options.progress,
+            watch=watch,
         )
         state = "stopped"
         try:

@@ -13,14 +13,13 @@ from importlib import metadata
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mushin import __version__
 from mushin.store.tags import tag
 
 if TYPE_CHECKING:
     from mushin.engine.options import RunOptions
     from mushin.engine.plan import Plan
 
-_ALWAYS = ("jax", "jaxlib", "flax", "optax", "numpy", "xarray", "hydra-core", "hydra-zen")
+_ALWAYS = ("mushin", "jax", "jaxlib", "flax", "optax", "numpy", "xarray", "hydra-core", "hydra-zen")
 _FRAMEWORKS = {
     **{name: name for name in ("torch", "torchvision", "lightning", "tensorflow", "keras")},
     **{name: name for name in ("transformers", "xgboost", "lightgbm", "equinox", "scipy")},
@@ -73,7 +72,7 @@ def describe_machine() -> dict[str, Any]:
         "pid": os.getpid(),
         "platform": f"{platform.system()} {platform.release()} {platform.machine()}",
         "python": platform.python_version(),
-        "packages": {"mushin": __version__} | {k: v for k, v in versions.items() if v},
+        "packages": {k: v for k, v in versions.items() if v},
         "accelerator": _accelerator(),
     }
 

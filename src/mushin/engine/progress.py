@@ -9,6 +9,7 @@ from typing import Any
 
 from mushin.core.wording import printable
 from mushin.engine.cells import running_cell
+from mushin.engine.job import Report
 from mushin.store.provenance import write_progress
 
 _SECONDS_BETWEEN_FILES = 2.0
@@ -26,6 +27,7 @@ class Progress:
         finished: int,
         to_run: int,
         show: bool | None,
+        watch: Report | None,
     ) -> None:
         self.completed = finished
         self.failed = 0
@@ -35,7 +37,8 @@ class Progress:
         if show is None:
             show = running_cell.get() is None and (_in_notebook() or _in_terminal())
         self._bar = _bar(title, finished, finished + to_run) if show and to_run else None
-        self.report(0, 0)
+        self._watch = watch
+        self._write("running")
 
     def report(self, completed: int, failed: int) -> None:
         """Count more cells."""
@@ -47,6 +50,8 @@ class Progress:
             self._bar.update(completed + failed)
         if time.monotonic() >= self._due:
             self._write("running")
+        if self._watch is not None:
+            self._watch(completed, failed)
 
     def close(self, state: str) -> None:
         """End the bar, and leave the last counts."""

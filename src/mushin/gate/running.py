@@ -4,12 +4,9 @@ All seeds go into one run, which is cut short. So workers start once, and none w
 """
 
 import functools
-import math
-import os
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -22,16 +19,12 @@ from mushin.core.names import COMPLETED, STATUS, STEP
 from mushin.core.wording import describe_cell, printable
 from mushin.engine.config.markers import multirun
 from mushin.engine.driver import Driver
-from mushin.engine.job import Report
-from mushin.engine.launchers.choice import launch
 from mushin.engine.options import RunOptions
 from mushin.engine.plan import plan_sweep
 from mushin.gate.discovery import Benchmark
 from mushin.gate.outcome import SeedError
 from mushin.gate.request import Request
 from mushin.gate.scores import SEED, metrics_of, require_directions
-from mushin.store.folder import start_run
-from mushin.store.results import Results
 from mushin.workflows.decorator import Sweep
 
 T = TypeVar("T")
@@ -61,7 +54,7 @@ def run_until(
         ) as folder,
     ):
         plan = plan_sweep(task, {SEED: multirun(list(seeds))})
-        driver = _WatchedDriver(plan, options.updated({"working_dir": folder}))
+        driver = Driver(plan, options.updated({"working_dir": folder, "progress": False}))
         with tqdm.tqdm(
             desc=printable(benchmark.name),
             total=plan.grid.size,
@@ -79,7 +72,8 @@ def _task_and_options(benchmark: Benchmark, request: Request) -> tuple[Any, RunO
     else:
         task, options = _as_task(function), RunOptions()
     # Stored results could come from other data or another environment, so none are reused.
-    changes: dict[str, Any] = {"resume": False, "on_error": "raise", "sample": None}
+    changes: dict[str, Any] = {"resume": False, "on_error": "raise"}
+    changes |= {"sample": None, "dry_run": False, "max_total_seconds": None}
     for workers in (benchmark.workers, request.workers):
         if workers is not None:
             changes["workers"] = workers
@@ -112,20 +106,6 @@ def _as_metric(name: str, result: Any) -> Any:
     return {f"max:{key}" if key == name else key: value for key, value in result.items()}
 
 
-class _WatchedDriver(Driver):
-    """A driver of a run that nobody keeps, which tells of each cell as it ends."""
-
-    def run_watched(self, report: Report) -> None:
-        plan = self.plan
-        folder = Path(os.fspath(self.options.working_dir or ""))
-        self._run = start_run(folder, plan.signature.task, plan.grid, plan.code, ())
-        launch(plan, self.options, self._job(self._run, math.inf), self.to_run, report)
-
-    def so_far(self) -> Results:
-        runs = [] if self._run is None else [self._run]
-        return Results.read(self._finished.folder, self.plan.grid, runs)
-
-
 class _NotYet(Exception):
     """Seeds were asked for that are still to run."""
 
@@ -137,9 +117,7 @@ class _Settled(BaseException):
 class _Watch(Generic[T]):
     """Tries to conclude whenever the seeds that it waits for may be there."""
 
-    def __init__(
-        self, conclude: Callable[[FirstSeeds], T], driver: _WatchedDriver, bar: Any
-    ) -> None:
+    def __init__(self, conclude: Callable[[FirstSeeds], T], driver: Driver, bar: Any) -> None:
         self._conclude, self._driver, self._bar = conclude, driver, bar
         self._completed, self._awaited = 0, 1
         self._ending: list[T] | Exception = []
@@ -147,10 +125,10 @@ class _Watch(Generic[T]):
     def conclusion(self) -> T:
         try:
             with suppress(_Settled):
-                self._driver.run_watched(self._count)
+                self._driver.run(self._count)
                 self._try()
         except Exception as error:
-            for failure in self._driver.so_far().failures():
+            for failure in self._driver.own_results().failures():
                 trace = "" if isinstance(error, MushinError) else failure["traceback"]
                 text = str(error) if isinstance(error, ResultError) else failure["error"]
                 raise SeedError(f"{describe_cell(failure['params'])}: {text}", trace) from error
@@ -167,7 +145,7 @@ class _Watch(Generic[T]):
 
     def _try(self) -> None:
         try:
-            data = self._driver.so_far().to_xarray()
+            data = self._driver.own_results().to_xarray()
             self._ending = [self._conclude(functools.partial(self._first, data))]
         except _NotYet:
             return
