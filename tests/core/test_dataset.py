@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import mushin
 from mushin import multirun
 from mushin.core.conventions import padding_of
-from mushin.core.errors import ResultError
+from mushin.core.errors import ResultError, UsageError
 
 NAN = math.nan
 
@@ -148,6 +148,17 @@ def test_a_failed_cell_is_nan_and_widens_without_loss():
 def test_a_scalar_that_a_cell_did_not_return_is_padding():
     ds = dataset_of({"a": 1.0}, {"a": NAN}, {})
     assert_values(padding_of(ds["a"]), [False, False, True])
+
+
+def test_curves_that_share_no_steps_are_refused_before_they_fill_the_memory():
+    task = mushin.sweep(lambda seed: {"step": np.arange(600) + seed / 1000, "x": np.ones(600)})
+    with pytest.raises(UsageError, match="600,000,000 values"):
+        task.run(seed=multirun(range(1000)), working_dir="w")
+    assert task.run(seed=multirun([7]), working_dir="w", resume=True)["x"].sum() == 600
+
+
+def test_one_long_text_takes_no_room_from_the_others():
+    assert dataset_of("a" * 10_000, "b")["score"].nbytes < 100
 
 
 def test_labelled_arrays_join_by_label():

@@ -315,6 +315,6 @@ def test_secrets_never_reach_the_disk_and_a_new_one_reruns_nothing(monkeypatch, 
 
 def test_another_environment_variable_in_a_config_makes_new_cells(monkeypatch):
     task = mushin.sweep(lambda data: data["name"], working_dir="w", resume=True)
-    for name in "mnist", "cifar":
-        monkeypatch.setenv("DATA", name)
-        assert task.run(data=hydra_zen.builds(dict, name="${oc.env:DATA}"))["score"] == name
+    for name in "fashion-mnist", "imagenet":
+        monkeypatch.setenv("DATA_KEY", name)
+        assert task.run(data=hydra_zen.builds(dict, name="${oc.env:DATA_KEY}"))["score"] == name

@@ -1,5 +1,6 @@
 """The one function that builds a Dataset, from a grid and each cell's record."""
 
+import math
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -10,10 +11,13 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import NDArray
 
+from mushin.core.errors import UsageError
 from mushin.core.grid import Grid
 from mushin.core.names import COMPLETED, FAILED, MISSING, PADDING, STATUS, STEP
 from mushin.core.record import Array, Record
 from mushin.core.scalars import common_dtype, objects, pack, to_plain
+
+_MOST_PADDED_VALUES = 500_000_000
 
 _Column = tuple[Sequence[int], list[Any]]
 """The cells that returned one variable, and what each returned."""
@@ -22,7 +26,7 @@ _Column = tuple[Sequence[int], list[Any]]
 def build_dataset(grid: Grid, records: Sequence[Record | None]) -> xr.Dataset:
     """The Dataset of `grid`, given the record of each of its cells, or `None`.
 
-    It accepts any mix of records, so that a folder always opens.
+    It accepts any mix of types and shapes, so that what was recorded can be opened.
     """
     swept = tuple(axis.name for axis in grid.axes)
     status = np.array([COMPLETED, FAILED, MISSING])[
@@ -186,6 +190,13 @@ def _stack_arrays(
     """The arrays in one, and where it is filled."""
     shape = (size, *(len(dim.labels) for dim in dims))
     contents = [array.values for array in arrays]
+    if math.prod(shape) > max(_MOST_PADDED_VALUES, 10 * size * max(c.size for c in contents)):
+        raise UsageError(
+            f"The cells share too few labels of {arrays[0].dims}: joined, one variable would have "
+            f"{math.prod(shape):,} values, nearly all padding. Log at the same steps in every "
+            "cell. The records are kept: open a few cells at a time by running a part of the grid "
+            "with resume=True."
+        )
     holes = len(cells) < size or any(content.shape != shape[1:] for content in contents)
     data = _blank(shape, common_dtype(contents, holes=holes), holes=holes)
     filled = np.zeros(shape, dtype=bool)

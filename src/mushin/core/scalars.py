@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 PLAIN = frozenset({bool, int, float, complex, str, type(None)})
 
 _EXACT_IN_FLOAT = 2**53
+_LONGEST_PACKED_TEXT = 100
 
 
 def to_numpy(value: Any) -> NDArray[Any]:
@@ -53,8 +54,11 @@ def pack(values: Sequence[Any]) -> NDArray[Any]:
     Beside numbers, `None` becomes NaN. Numbers never become strings.
     """
     types = set(map(type, values))
-    if len(types) == 1 and types <= {float, bool, complex, str}:
+    if len(types) == 1 and types <= {float, bool, complex}:
         return np.array(values, dtype=types.pop())
+    # Such an array gives every string the room of the longest.
+    if types == {str} and max(map(len, values)) <= _LONGEST_PACKED_TEXT:
+        return np.array(values, dtype=str)
     if str not in types and types != {type(None)}:
         integers = [each for each in values if type(each) is int] if int in types else [0]
         low, high = min(integers), max(integers)

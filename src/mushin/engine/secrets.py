@@ -18,13 +18,23 @@ _SHORTEST_SECRET = 8
 
 
 def is_secret(name: object, value: object) -> bool:
-    """Whether a parameter, constant or key of this name holds a credential."""
+    """Whether a parameter, constant or key of this name must not be written."""
     return isinstance(value, str) and isinstance(name, str) and bool(_SECRET_NAME.search(name))
 
 
+def is_credential(name: object, value: object) -> bool:
+    """Whether it is a secret that only grants access, so that another gives the same results.
+
+    A bare `secret` or `password` may be what an experiment is about.
+    """
+    return is_secret(name, value) and str(name).lower() not in ("secret", "password")
+
+
 def is_secret_variable(name: str) -> bool:
-    """Whether the environment variable of this name holds a credential."""
-    return bool(_SECRET_VARIABLE.search(name) or _SECRET_NAME.search(name))
+    """Whether the environment variable of this name holds a credential. `SORT_KEY=loss` is none."""
+    value = os.environ.get(name, "")
+    looks_random = len(value) >= 2 * _SHORTEST_SECRET or bool(re.search(r"\d\D|\D\d", value))
+    return bool(_SECRET_NAME.search(name) or (_SECRET_VARIABLE.search(name) and looks_random))
 
 
 class Scrubber:

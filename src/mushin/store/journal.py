@@ -22,6 +22,7 @@ from mushin.store.tags import tag, untag
 
 _SLOW_CELL_SECONDS = 0.1
 _MOST_UNSYNCED_SECONDS = 1.0
+_LEAST_MAPPED_BYTES = 32 << 20
 
 _encode = msgspec.json.Encoder().encode
 _decode = msgspec.json.Decoder(Record).decode
@@ -165,9 +166,12 @@ def read_journal(path: Path) -> list[Record]:
 
 class _ArrayReader:
     def __init__(self, path: Path) -> None:
-        # Mapped, so that a cell's array is in memory once: in the Dataset.
-        has_content = path.exists() and path.stat().st_size > 0
-        self._content = np.memmap(path, mode="r").data if has_content else memoryview(b"")
+        size = path.stat().st_size if path.exists() else 0
+        # Mapped arrays are in memory only once, in the Dataset, but a map holds its file open.
+        if size >= _LEAST_MAPPED_BYTES:
+            self._content = np.memmap(path, mode="r").data
+        else:
+            self._content = memoryview(path.read_bytes() if size else b"")
         self._labels: dict[tuple[int, int, str], NDArray[Any]] = {}
 
     def restore(self, record: Record) -> bool:

@@ -3,6 +3,7 @@
 import enum
 import functools
 import hashlib
+import os
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
@@ -13,7 +14,7 @@ import numpy as np
 
 from mushin.core.scalars import PLAIN, to_numpy
 from mushin.engine.fingerprint.project import is_library_name, is_project_class, qualified_name
-from mushin.engine.secrets import is_secret
+from mushin.engine.secrets import is_credential
 
 _DEEPEST = 120
 
@@ -69,7 +70,7 @@ class Content:
 
     def _items(self, mapping: Any) -> tuple[object, ...]:
         # A new API key does not change a result, and must not make finished cells run again.
-        values = (None if is_secret(key, each) else each for key, each in mapping.items())
+        values = (None if is_credential(key, each) else each for key, each in mapping.items())
         return self._each(mapping), self._each(values)
 
     def _parts(self, value: Any) -> tuple[object, ...]:
@@ -117,7 +118,8 @@ class Content:
             # `jax.jit`, `functools.cache` and the like: the rest of their state is caches.
             functions = [each for each in state.values() if isinstance(each, FunctionType)]
             return kind.__name__, self._each([state["__wrapped__"], *functions])
-        if isinstance(value, Iterator):  # Looking into it could use it up.
+        # Looking into an iterator could use it up, and most of the environment is no setting.
+        if isinstance(value, Iterator) or value is os.environ:
             return (self.digest(kind),)
         try:
             reduced = value.__reduce_ex__(4)

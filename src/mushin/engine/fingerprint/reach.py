@@ -15,7 +15,7 @@ from mushin.core.code import UNFILLED, Code
 from mushin.engine.fingerprint import project
 from mushin.engine.fingerprint.bytecode import Import, Program, Step, read_program
 from mushin.engine.fingerprint.content import Content, hash_parts, is_config
-from mushin.engine.secrets import is_secret
+from mushin.engine.secrets import is_credential
 
 _ABSENT = object()
 _LOGS = (list, set, collections.deque, io.IOBase)
@@ -133,6 +133,8 @@ class Reach(Content):
             digest = self._use(owner, variable, use.path, written=use.name in program.written)
             if use.in_closure:
                 closure.append(digest)
+        for attribute in [each for each in vars(function) if not each.startswith("_")]:
+            self._use(name, Variable(vars(function), attribute))
         for statement in program.imports:
             self._import(statement, function, program)
         return closure
@@ -158,7 +160,7 @@ class Reach(Content):
                 variable = dataclasses.replace(variable, path=(*variable.path, step))
             value = part
         last_name = variable.path[-1].key if variable.path else variable.name
-        if value is _ABSENT or is_secret(last_name, value):
+        if value is _ABSENT or is_credential(last_name, value):
             return ""
         digest = self._read(variable)
         unfilled = written and digest in _EMPTY
