@@ -1,6 +1,8 @@
 """The cell that is running, and the folder that it gets if it asks for one."""
 
 import contextlib
+import warnings
+from collections.abc import Callable
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +10,7 @@ from pathlib import Path
 from mushin.core.code import Code, changed_names
 from mushin.core.errors import UsageError
 from mushin.core.scalars import to_plain
+from mushin.store import curves
 from mushin.store.checkpoints import last_checkpoint
 from mushin.store.folder import Run, file_name, read_json, write_json
 from mushin.store.provenance import SUMMARY, read_provenance
@@ -56,15 +59,15 @@ class RunningCell:
         self._resume = resume
         self._attempt = 0
         self._held = contextlib.ExitStack()
+        self._loggers: list[str] = []
 
     def open_folder(self) -> Path:
         """Make the cell's folder, or take over that of an unfinished attempt."""
         if self.folder is None:
-            grid = self.run.grid
-            parent = self.run.sweep_folder / "cells" / grid.identity_of(self.cell)
-            code = self._code()
+            parent = curves.cell_parent(self.run, self.cell)
+            code = curves.cell_code(self.run, self.cell)
             self.folder, self._attempt = self._claim(parent, code)
-            config = grid.config_at(self.cell)
+            config = self.run.grid.config_at(self.cell)
             (self.folder / _CONFIG).write_text(_as_yaml(config), encoding="utf-8")
             own = {"attempt": self._attempt, "code": code}
             write_json(self.folder / SUMMARY, read_provenance(self.run.path) | own)
@@ -75,18 +78,37 @@ class RunningCell:
         folder = self.open_folder()
         return Resume(folder, self._attempt > 1, last_checkpoint(folder), self._attempt)
 
+    def open_curves(
+        self, name: str, on_close: Callable[[], None]
+    ) -> tuple[curves.CurveWriter, list[curves.Row]]:
+        """A file for one callback's rows, and the rows of earlier attempts that it continues.
+
+        `on_close` is called when the cell ends, before the file is closed. It must not raise.
+        """
+        folder = self.open_folder()
+        if not self._loggers:
+            curves.leave_note(self.run, self.cell, folder, self._attempt)
+            self._held.callback(self._loggers.clear)
+        self._loggers.append(name)
+        logger = curves.Logger(name, self._loggers.count(name))
+        earlier = curves.read_rows(folder, self._attempt - 1) if self._attempt > 1 else {}
+        if name in curves.shared_names(earlier):
+            earlier = {}
+            warnings.warn(
+                "This cell's last attempt made several MetricsCallbacks with one name, so none "
+                "gets its earlier steps back. Give each its own, as in MetricsCallback('fold1').",
+                stacklevel=5,
+            )
+        writer = curves.CurveWriter(folder, self._attempt, len(self._loggers), logger)
+        self._held.callback(writer.close)
+        self._held.callback(on_close)
+        return writer, earlier.get(logger, [])
+
     def close_folder(self) -> str | None:
         """Let go of the cell's folder, and return its path within the sweep folder."""
         folder, self.folder = self.folder, None
         self._held.close()
         return None if folder is None else folder.relative_to(self.run.sweep_folder).as_posix()
-
-    def _code(self) -> Code:
-        code = dict(self.run.code)
-        for each in self.run.grid.parameters:
-            own = each.code.get(each.keys[self.run.grid.positions(each, self.cell)], {})
-            code |= {f"{each.name}: {name}": digest for name, digest in own.items()}
-        return code
 
     def _claim(self, parent: Path, code: Code) -> tuple[Path, int]:
         for summary in sorted(parent.glob(f"*/{SUMMARY}"), reverse=True):

@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 from mushin.core import names
 from mushin.core.code import Code, changed_names
 from mushin.core.grid import Cells, Grid, Parameter
-from mushin.core.record import Record
+from mushin.core.record import Array, Record, Values
+from mushin.store import curves
 from mushin.store.folder import Run
 from mushin.store.provenance import summarize
 
@@ -87,11 +88,77 @@ class Results:
         """The provenance of the runs that gave a record."""
         return summarize(run.path for run in self.sources().values() or self.runs[-1:])
 
+    def curves_so_far(self) -> dict[int, Values]:
+        """What a `MetricsCallback` logged in each cell that is running, was killed or failed."""
+        so_far = {}
+        for cell, (origin, theirs) in self._last_to_log().items():
+            run, record = self.runs[origin], self.records[cell]
+            note = curves.read_note(run, theirs)
+            *_, newest = self.runs_with(cell)
+            if not note or changed_names(curves.cell_code(run, theirs), curves.cell_code(*newest)):
+                continue
+            folder, attempt = note
+            failed_later = record if self.origins[cell] > origin else None
+            if failed_later is not None and Path(failed_later.folder or "").name != folder.name:
+                continue
+            if logged := curves.read_curves(folder, attempt):
+                so_far[cell] = logged
+        return so_far
+
+    def _last_to_log(self) -> dict[int, tuple[int, int]]:
+        """For unfinished cells, the last of `runs` that logged, and the cell's place in that."""
+        last = {}
+        for origin, run in enumerate(self.runs):
+            theirs = curves.noted_cells(run)
+            if not theirs:
+                continue
+            cells = self.grid.locate(np.array(theirs), run.grid)
+            for cell, place in zip(cells.tolist(), theirs, strict=True):
+                if not 0 <= cell < self.grid.size:
+                    continue
+                record = self.records[cell]
+                if record is None or record.error is not None:
+                    last[cell] = origin, place
+        return last
+
+    def runs_with(self, cell: int) -> Iterator[tuple[Run, int]]:
+        """The runs that planned `cell`, oldest first, each with the cell's place in its grid."""
+        for run in self.runs:
+            [place] = run.grid.locate(np.array([cell]), self.grid).tolist()
+            if place >= 0:
+                yield run, place
+
+    def _with_curves(self, so_far: dict[int, Values]) -> "xr.Dataset":
+        """The Dataset with these curves, in which finished cells have the results that they had."""
+        from mushin.core.dataset import build_dataset
+
+        dims: dict[str, object] = {}
+        for record in filter(None, self.records):
+            for name in record.values.keys() - dims.keys():
+                value = record.values[name]
+                dims[name] = value.dims if type(value) is Array else ()
+        records = list(self.records)
+        shown: set[str] = set()
+        for cell, logged in so_far.items():
+            values = {
+                name if dims.get(name, curve.dims) == curve.dims else f"{name} (so far)": curve
+                for name, curve in logged.items()
+            }
+            records[cell] = Record(cell, 0.0, values, error="unfinished")
+            shown.update(values)
+        dataset = build_dataset(self.grid, records)
+        running = [cell for cell in so_far if self.records[cell] is None]
+        dataset[names.STATUS].values.flat[running] = names.MISSING
+        # What finished cells do not return is no result, and must not be compared as one.
+        logged_only = [name for name in dataset.data_vars if name in shown and name not in dims]
+        return dataset.set_coords(logged_only) if dims else dataset
+
     def to_xarray(self) -> "xr.Dataset":
         """The Dataset."""
         from mushin.core.dataset import build_dataset
 
-        dataset = build_dataset(self.grid, self.records)
+        so_far = self.curves_so_far()
+        dataset = self._with_curves(so_far) if so_far else build_dataset(self.grid, self.records)
         versions = self._code_versions()
         if len(set(versions.values())) > 1:
             of_run = np.array([versions.get(at, "") for at in range(len(self.runs))] + [""])
