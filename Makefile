@@ -6,7 +6,7 @@ PEERS := .venv-peers
 INTEGRATION := .venv-integration
 TORCH := torch==2.13.0
 
-.PHONY: help demo test test-integration lint check format bench lock
+.PHONY: help demo test test-integration test-wheel test-lowest lint check format docs bench lock
 
 help: ## List the targets
 	@awk -F':.*## ' '/^[a-z-]+:.*## / {printf "  %-18s%s\n", $$1, $$2}' Makefile
@@ -20,6 +20,16 @@ test: .venv/.all ## Run the tests
 test-integration: $(INTEGRATION)/.ready ## Test against Slurm, Dask, LaTeX, torch and a real model
 	$(INTEGRATION)/bin/pytest -m integration tests/integration
 
+test-wheel: $(UV) ## Build a wheel, and run the README's first example from a clean install of it
+	$(UV) build --quiet --clear --wheel
+	.ci/check-install $(PYTHON) dist/*.whl
+
+test-lowest: $(UV) ## Run the tests with the oldest dependencies that pyproject.toml allows
+	$(UV) venv --quiet --clear --python $(PYTHON) .venv-lowest
+	$(UV) pip install --quiet --python .venv-lowest --resolution lowest-direct \
+		--editable . --requirements pyproject.toml --all-extras --group dev
+	.venv-lowest/bin/pytest -n auto
+
 lint: .venv/.all ## Check style, types, spelling and layers
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
@@ -32,6 +42,9 @@ check: lint test ## Lint and test
 format: .venv/.all ## Format the code
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+
+docs: .venv/.docs ## Build the manual into site/, strictly
+	$(BIN)/mkdocs build --strict
 
 bench: .venv/.all $(PEERS)/.ready ## Time mushin beside its peers; ONLY="sweep gate" picks some
 	$(BIN)/python -m compileall -q src
@@ -50,6 +63,10 @@ $(UV):
 
 .venv/.all: pyproject.toml uv.lock | $(UV)
 	$(UV) sync --quiet --locked --inexact --python $(PYTHON) --all-extras
+	@touch $@
+
+.venv/.docs: pyproject.toml uv.lock | $(UV)
+	$(UV) sync --quiet --locked --inexact --python $(PYTHON) --group docs
 	@touch $@
 
 # torch comes by pip, outside the lock file, so that `make test` never pays for it.

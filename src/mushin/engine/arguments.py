@@ -159,7 +159,7 @@ class _CopyOnWrite:
 
     def __init__(self, array: Any) -> None:
         self.array = array
-        self._order: Any = "F" if np.isfortran(array) else "C"
+        self._order: Any = "F" if array.flags.fnc else "C"
 
     @cached_property
     def _file(self) -> IO[bytes]:
