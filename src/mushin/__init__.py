@@ -13,6 +13,7 @@ import importlib
 TYPE_CHECKING = False  # Importing `typing` would cost more than the rest of `import mushin`.
 
 if TYPE_CHECKING:
+    from mushin.analysis.difference import diff as diff
     from mushin.analysis.files import load as load
     from mushin.analysis.files import save as save
     from mushin.analysis.selection import select_best as select_best
@@ -27,6 +28,11 @@ if TYPE_CHECKING:
     from mushin.engine.cells import cell_dir as cell_dir
     from mushin.engine.config.markers import hydra_list as hydra_list
     from mushin.engine.config.markers import multirun as multirun
+    from mushin.training.batch_size import tune_batch_size as tune_batch_size
+    from mushin.training.callback import MetricsCallback as MetricsCallback
+    from mushin.training.ddp import HydraDDP as HydraDDP
+    from mushin.training.experiments import load_experiment as load_experiment
+    from mushin.training.learning_rate import tune_learning_rate as tune_learning_rate
     from mushin.training.weights import load_from_checkpoint as load_from_checkpoint
     from mushin.workflows.decorator import sweep as sweep
 
@@ -35,21 +41,27 @@ __version__ = "0.1.0"
 # Each name is imported on first use, so nobody waits for a library that they do not use.
 _MODULE_OF = {
     "CodeChangedError": "core.errors",
+    "HydraDDP": "training.ddp",
     "IncompleteSweepError": "core.errors",
+    "MetricsCallback": "training.callback",
     "Study": "benchmark.study",
     "Task": "benchmark.task",
     "cell_dir": "engine.cells",
     "compare": "benchmark.comparison",
+    "diff": "analysis.difference",
     "get_task": "benchmark.registry",
     "hydra_list": "engine.config.markers",
     "list_tasks": "benchmark.registry",
     "load": "analysis.files",
+    "load_experiment": "training.experiments",
     "load_from_checkpoint": "training.weights",
     "multirun": "engine.config.markers",
     "register_task": "benchmark.registry",
     "save": "analysis.files",
     "select_best": "analysis.selection",
     "sweep": "workflows.decorator",
+    "tune_batch_size": "training.batch_size",
+    "tune_learning_rate": "training.learning_rate",
 }
 __all__ = sorted(_MODULE_OF)
 
