@@ -145,3 +145,22 @@ def test_workers_share_the_cores_between_their_thread_pools():
 
     ds = mushin.sweep(threads).run(seed=multirun(range(2)), workers=2)
     assert ds["score"].max() <= max(1, os.cpu_count() // 2)
+
+
+def test_xla_keeps_to_a_workers_share_of_the_cores(monkeypatch):
+    def busy_threads(seed):
+        import jax
+        import psutil
+
+        def seconds():
+            return {each.id: each.user_time for each in psutil.Process().threads()}
+
+        square, x = jax.jit(lambda x: x @ x), jax.numpy.ones((1000, 1000))
+        square(x).block_until_ready()
+        before = seconds()
+        while sum(seconds().values()) - sum(before.values()) < 0.5:
+            square(x).block_until_ready()
+        return sum(used - before.get(thread, 0) > 0.1 for thread, used in seconds().items())
+
+    monkeypatch.setattr("mushin.engine.launchers.workers.cpu_count", lambda: 2)
+    assert mushin.sweep(busy_threads).run(seed=multirun([0, 1]), workers=2)["score"].max() == 1

@@ -91,10 +91,8 @@ class RunOptions:
         for name in changes.keys() - OPTION_NAMES:
             hint = did_you_mean(name, OPTION_NAMES) or f" There are: {', '.join(OPTION_NAMES)}."
             raise UsageError(f"There is no run option {name!r}.{hint}")
-        if changes.get("launcher", self.launcher) != self.launcher:
-            # Another launcher replaces the earlier way to run, with its settings.
-            earlier = {"workers": 1} if self.launcher is None else {"launcher_config": None}
-            changes = {**earlier, **changes}
+        if self.launcher is not None and changes.get("launcher", self.launcher) != self.launcher:
+            changes = {"launcher_config": None, **changes}  # They were another launcher's settings.
         return dataclasses.replace(self, **changes)
 
 

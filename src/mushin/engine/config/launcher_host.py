@@ -6,12 +6,16 @@ import pickle
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 from hydra._internal.callbacks import Callbacks
+from hydra.core.hydra_config import HydraConfig
 from hydra.core.plugins import Plugins
+from hydra.core.singleton import Singleton
 from hydra.core.utils import JobRuntime, JobStatus, setup_globals
 from hydra.types import HydraContext
 from omegaconf import DictConfig
+from omegaconf.basecontainer import BaseContainer
 
 from mushin.engine.config.launcher import Plugin, compose, config_loader
 
@@ -23,6 +27,8 @@ _QUIET = (
     "hydra.job.chdir=false",
     "hydra.sweep.subdir=.",
 )
+
+_own_state: list[Any] = []
 
 
 def launch(
@@ -45,6 +51,11 @@ def launch(
 
 
 def _call(run: Callable[[int], None], config: DictConfig) -> None:
+    """Run a batch with the Hydra state of this process, which a plugin replaces for each job."""
+    if not _own_state:
+        _own_state[:] = Singleton._instances, BaseContainer._resolvers
+    Singleton._instances, BaseContainer._resolvers = _own_state
+    HydraConfig.instance().cfg = None  # The batch's config is no cell's.
     run(config.batch)
 
 

@@ -1,5 +1,6 @@
 """The other process's side of a launcher: run a batch, and say how it went."""
 
+import contextlib
 import pickle
 import time
 import traceback
@@ -48,10 +49,13 @@ class BatchRunner:
 
     Attributes:
         job: What it runs.
+        cache: Whether to use this machine's compilation cache. The ranks of one job must not:
+            they compile together, and would wait for ever for one that found the program there.
     """
 
-    def __init__(self, job: Job, journal: JournalWriter) -> None:
+    def __init__(self, job: Job, journal: JournalWriter, *, cache: bool = True) -> None:
         self.job = job
+        self.cache = cache
         self._journal = journal
         self._runner = Runner(job, journal)
         self._introduced = False
@@ -73,7 +77,7 @@ class BatchRunner:
 
         started = time.perf_counter()
         try:
-            with compiling_once():
+            with compiling_once() if self.cache else contextlib.nullcontext():
                 self._runner.run(cells, report)
         except Exception as error:
             outcome.stop = sendable(error)

@@ -39,8 +39,11 @@ class Carrier(Protocol):
     def losses(self, waiting: Collection[int]) -> dict[int, Loss]:
         """Of the batches that the driver waits for, those whose job is gone."""
 
-    def close(self, unfinished: Collection[int]) -> None:
-        """Cancel the jobs of `unfinished`, and tidy up."""
+    def cancel(self, unfinished: Collection[int]) -> None:
+        """Cancel the jobs of these batches."""
+
+    def close(self) -> None:
+        """Tidy up, once the closed desk has told every job to stop."""
 
 
 def split(
@@ -65,8 +68,9 @@ def dispatch(
         journal = cleanup.enter_context(JournalWriter(job.run.path))
         desk = Desk.set_up(parcel, len(batches))
         run = _Dispatch(carrier, job, desk, ledger, journal)
-        cleanup.callback(carrier.close, run.waiting)
+        cleanup.callback(carrier.close)
         cleanup.callback(desk.close)
+        cleanup.callback(carrier.cancel, run.waiting)
         run.send(batches)
         run.wait()
 
@@ -133,7 +137,7 @@ class _Dispatch:
         for number, loss in losses.items():
             cells = left[number]
             if loss.kind == "cancelled":
-                self._fail(cells, f"{loss.cause} before this cell finished.")
+                self._fail(cells, f"{loss.cause}, and this cell did not finish.")
             elif loss.kind == "broken" or not started:
                 raise self._cannot_go_on(loss, suspects.values())
             elif number not in started:

@@ -1,13 +1,14 @@
 """Any `concurrent.futures.Executor` as a launcher."""
 
 import os
+import sys
 import threading
 from collections.abc import Collection, Sequence
-from concurrent.futures import BrokenExecutor, Executor, Future, wait
+from concurrent.futures import BrokenExecutor, Executor, Future, ProcessPoolExecutor, wait
 from contextlib import ExitStack
 from typing import Any
 
-from mushin.core.errors import LaunchError
+from mushin.core.errors import LaunchError, UsageError
 from mushin.core.grid import Cells
 from mushin.engine.compilation import compiling_once
 from mushin.engine.job import Job, Report, Runner
@@ -24,6 +25,12 @@ class ExecutorCarrier:
     most_jobs = MOST_JOBS
 
     def __init__(self, executor: Executor) -> None:
+        if _would_fork_jax(executor):
+            raise UsageError(
+                "This ProcessPoolExecutor forks, and JAX hangs in a process forked after its "
+                'first use. Pass it mp_context=multiprocessing.get_context("spawn"), or use '
+                "workers= in its place."
+            )
         self._executor = executor
         self._futures: dict[int, Future[Any]] = {}
 
@@ -46,10 +53,22 @@ class ExecutorCarrier:
             return dict.fromkeys(waiting, broken)
         return {number: loss for number, loss in losses.items() if loss is not None}
 
-    def close(self, unfinished: Collection[int]) -> None:
+    def cancel(self, unfinished: Collection[int]) -> None:
         """Cancel what has not started. A running batch stops after its cell."""
         for number in self._futures.keys() & unfinished:
             self._futures[number].cancel()
+
+    def close(self) -> None:
+        """Let go of the futures."""
+        self._futures.clear()
+
+
+def _would_fork_jax(executor: Any) -> bool:
+    if not isinstance(executor, ProcessPoolExecutor) or executor._processes:
+        return False
+    bridge = sys.modules.get("jax._src.xla_bridge")
+    forks = executor._mp_context is not None and executor._mp_context.get_start_method() == "fork"
+    return forks and bridge is not None and bridge.backends_are_initialized()
 
 
 def _loss(future: Future[Any]) -> Loss | None:

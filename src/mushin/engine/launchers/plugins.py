@@ -77,11 +77,14 @@ class PluginCarrier:
                 losses[number] = Loss("died", cause)
         return losses
 
-    def close(self, unfinished: Collection[int]) -> None:
-        """End the plugin's processes, and remove its pickles."""
+    def cancel(self, unfinished: Collection[int]) -> None:
+        """Interrupt the plugin, as Ctrl-C would, so that it cleans up."""
         for host in self._hosts:
             if not host.numbers.isdisjoint(unfinished):
-                host.process.send_signal(signal.SIGINT)  # As Ctrl-C, which plugins clean up after.
+                host.process.send_signal(signal.SIGINT)
+
+    def close(self) -> None:
+        """End the plugin's processes, and remove its pickles."""
         limit = time.monotonic() + _EXIT_SECONDS
         for host in self._hosts:
             with contextlib.suppress(subprocess.TimeoutExpired):

@@ -7,37 +7,25 @@ any failure ends the whole job, and the driver sends the rest of the batch out a
 
 import contextlib
 import dataclasses
-import math
-import os
 import queue
 import sys
 import threading
 import time
-from collections.abc import Iterator
 from typing import Any, NoReturn
 
 from mushin.core.errors import LaunchError, ResultError
 from mushin.core.record import Record
 from mushin.engine.cells import Resume, running_cell
-from mushin.engine.compilation import compiling_once
-from mushin.engine.job import Job, Runner
+from mushin.engine.job import Job
 from mushin.engine.launchers.batch import BatchRunner, Outcome, RemoteTraceback, sendable
 from mushin.engine.launchers.desk import Desk, Loss
-from mushin.engine.launchers.errand import open_job, run_errand
+from mushin.engine.launchers.errand import run_errand
+from mushin.engine.launchers.following import arguments_with, follow, leave, open_with
 from mushin.engine.launchers.team import Place, Team, assemble
-from mushin.engine.signature import RESUME_PARAMETER
 from mushin.store.journal import JournalWriter
 
 # Most errors hit all ranks, and rank 0 can raise its own in the driver as what it is.
 _OWN_ERROR_SECONDS = 2.0
-
-
-def leave(code: int = 1) -> NoReturn:
-    """End this process now. An orderly exit would wait for the other ranks."""
-    for stream in (sys.stdout, sys.stderr):
-        with contextlib.suppress(Exception):
-            stream.flush()
-    os._exit(code)
 
 
 def run_as_rank(desk: Desk, number: int, place: Place) -> Outcome:
@@ -50,19 +38,8 @@ def run_as_rank(desk: Desk, number: int, place: Place) -> Outcome:
         raise
     if place.rank == 0:
         return _Leader(desk, number, team).run()
-    _follow(desk, team)
+    follow(desk, team)
     return Outcome()
-
-
-def _open(desk: Desk, team: Team) -> Job:
-    # Opening the parcel may make arrays, after which JAX can no longer join the others.
-    if desk.parcel().jax_config:
-        team.start_jax()
-    return open_job(desk)
-
-
-def _arguments_with(job: Job, cell: int, point: Resume) -> dict[str, Any]:
-    return job.arguments(cell) | ({RESUME_PARAMETER: point} if job.takes_resume else {})
 
 
 class _Leader:
@@ -91,18 +68,18 @@ class _Leader:
         return outcome
 
     def _open(self, desk: Desk, journal: str) -> BatchRunner:
-        self._job = _open(desk, self._team)
+        self._job = open_with(desk, self._team)
         self._journal = JournalWriter(desk.run_path, journal)
         job = dataclasses.replace(self._job, arguments=self._announce, takes_resume=False)
-        return BatchRunner(job, self)  # type: ignore[arg-type]
+        return BatchRunner(job, self, cache=False)  # type: ignore[arg-type]
 
-    def _announce(self, cell: int) -> dict[str, Any]:
+    def _announce(self, cell: int, traced: object = None, /) -> dict[str, Any]:
         """Have all ranks start `cell`, with one folder and one checkpoint."""
         running = running_cell.get()
         assert running is not None
         self._running = cell, running.resume_point()
         self._tell(self._running)
-        return _arguments_with(self._job, *self._running)
+        return arguments_with(self._job, *self._running)
 
     def _tell(self, message: Any) -> None:
         for line in self._team.lines:
@@ -161,60 +138,3 @@ class _Leader:
         self._desk.end(self._number, Loss("interrupted", cause))
         print(log, file=sys.stderr)
         leave()
-
-
-class _Messenger:
-    """Stands in for the journal on the other ranks, and tells rank 0 how each cell went."""
-
-    def __init__(self, line: Any) -> None:
-        self._line = line
-
-    def append(self, record: Record) -> None:
-        self.send(None if record.error is None else (record.error, record.traceback))
-
-    def send(self, failure: tuple[str, str | None] | None) -> None:
-        self._line.send(failure)
-        if failure is not None:
-            print(failure[1], file=sys.stderr)
-            threading.Event().wait()  # Rank 0 ends the job, once it has recorded the true cause.
-
-
-def _follow(desk: Desk, team: Team) -> None:
-    (line,) = team.lines
-    orders: queue.Queue[tuple[int, Resume] | None] = queue.Queue()
-    points: dict[int, Resume] = {}
-
-    def listen() -> None:
-        try:
-            while (order := line.recv()) is not None:
-                orders.put(order)
-        except (EOFError, OSError):
-            leave()
-        orders.put(None)
-
-    def cells() -> Iterator[int]:
-        while (order := orders.get()) is not None:
-            points[order[0]] = order[1]
-            yield order[0]
-
-    def arguments(cell: int) -> dict[str, Any]:
-        running, point = running_cell.get(), points.pop(cell)
-        assert running is not None
-        running.folder = point.dir
-        return _arguments_with(job, cell, point)
-
-    def task(**keywords: Any) -> int:
-        job.task(**keywords)
-        return 0  # Only rank 0's result counts, so the others may return anything.
-
-    threading.Thread(target=listen, daemon=True).start()
-    messenger: Any = _Messenger(line)
-    try:
-        job = _open(desk, team)
-    except Exception as error:
-        messenger.send((desk.scrubber()(f"{type(error).__name__}: {error}"), ""))
-    own = dataclasses.replace(
-        job, task=task, arguments=arguments, takes_resume=False, deadline=math.inf
-    )
-    with compiling_once():
-        Runner(own, messenger).run(cells(), lambda completed, failed: None)

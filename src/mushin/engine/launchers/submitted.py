@@ -16,7 +16,8 @@ from mushin.core.errors import LaunchError
 from mushin.engine.launchers.batch import Outcome, sendable
 from mushin.engine.launchers.desk import Desk, Loss
 from mushin.engine.launchers.errand import fail_if_cells_did, minding, run_errand
-from mushin.engine.launchers.ranks import leave, run_as_rank
+from mushin.engine.launchers.following import leave
+from mushin.engine.launchers.ranks import run_as_rank
 from mushin.engine.launchers.team import Place
 
 CREDENTIALS = "MUSHIN_CREDENTIALS"

@@ -13,6 +13,7 @@ import shutil
 import time
 import warnings
 from collections.abc import Collection, Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import submitit
@@ -26,6 +27,7 @@ from mushin.engine.launchers.dispatch import MOST_JOBS, Carrier
 from mushin.engine.launchers.plugins import launcher_folder, remove_pickles
 from mushin.engine.launchers.submitted import CREDENTIALS, Submitted
 from mushin.engine.launchers.workers import worker_environment
+from mushin.engine.secrets import HIDDEN, Scrubber
 
 _LONGEST_ARRAY = 1000  # Slurm's default MaxArraySize.
 _EXIT_SECONDS = 5.0
@@ -56,6 +58,12 @@ def submitit_carrier(plugin: Plugin, *, jit: bool) -> Carrier:
                 f"submitit_slurm needs Slurm's {command}, which is not on the PATH. Start the "
                 "sweep on a login node, or try it here with launcher='submitit_local'."
             )
+    for name, value in settings.items():
+        if HIDDEN in Scrubber({})(str(value)):
+            raise UsageError(
+                f"launcher_config: {name} holds a credential, which would be written into the job "
+                "script. Jobs inherit this process's environment, so leave it out."
+            )
     return _SlurmCarrier(plugin)
 
 
@@ -66,29 +74,29 @@ class _Submitter:
     def __init__(self, plugin: Plugin) -> None:
         self._plugin = plugin
         self._jobs: dict[int, Any] = {}
+        self._folder: Path | None = None
 
     def _submit(self, desk: Desk, numbers: Sequence[int], **changes: Any) -> None:
         cluster = self._plugin.name.removeprefix("submitit_")
-        settings = self._plugin.settings_in(launcher_folder(desk)) | changes
+        self._folder = launcher_folder(desk)
+        settings = self._plugin.settings_in(self._folder) | changes
         retries = {"slurm_max_num_timeout": settings.pop("max_num_timeout", 0)}
         executor = submitit.AutoExecutor(settings.pop("submitit_folder"), cluster, **retries)
         named = {k if k in _SHARED_SETTINGS else f"{cluster}_{k}": v for k, v in settings.items()}
         executor.update_parameters(**named)
         blank = dataclasses.replace(desk, credentials=dict.fromkeys(desk.credentials, ""))
-        try:
-            with _environment(self._variables() | {CREDENTIALS: json.dumps(desk.credentials)}):
-                jobs = executor.map_array(Submitted(blank), numbers)
-        except submitit.core.utils.FailedJobError as error:
-            remove_pickles(launcher_folder(desk))
-            raise LaunchError(f"Slurm refused the jobs: {str(error).strip()}") from None
+        with _environment(self._variables() | {CREDENTIALS: json.dumps(desk.credentials)}):
+            jobs = executor.map_array(Submitted(blank), numbers)
         self._jobs.update(zip(numbers, jobs, strict=True))
 
     def _variables(self) -> dict[str, str]:
         return {}
 
-    def _remove_pickles(self, numbers: Collection[int]) -> None:
-        for number in numbers:
-            self._jobs[number].paths.submitted_pickle.unlink(missing_ok=True)
+    def close(self) -> None:
+        for job in self._jobs.values():
+            job.paths.submitted_pickle.unlink(missing_ok=True)
+        if self._folder is not None:
+            remove_pickles(self._folder)  # Those of a submission that failed.
 
     def _log(self, number: int) -> str:
         paths = self._jobs[number].paths
@@ -117,18 +125,29 @@ class _SlurmCarrier(_Submitter):
         self._options = [f"--clusters={clusters}"] if clusters else []
         self._started = self._due = time.monotonic()
         self._seen_ended: set[str] = set()
+        self._refused: dict[int, Loss] = {}
         self._warned = False
 
     def send(self, desk: Desk, numbers: Sequence[int], *, alone: bool = False) -> None:
         arrays = math.ceil(len(numbers) / _LONGEST_ARRAY)
         share = max(1, self._plugin.settings["array_parallelism"] // arrays)
         for at in range(0, len(numbers), _LONGEST_ARRAY):
-            self._submit(desk, numbers[at : at + _LONGEST_ARRAY], array_parallelism=share)
+            array = numbers[at : at + _LONGEST_ARRAY]
+            try:
+                self._submit(desk, array, array_parallelism=share)
+            except submitit.core.utils.FailedJobError as error:
+                cause = f"Slurm refused the jobs ({' '.join(str(error).split())})"
+                if array[0] < desk.batches:
+                    hint = "Check launcher_config; a higher cells_per_job makes fewer jobs."
+                    raise LaunchError(f"{cause}. {hint}") from None
+                # The cells of a lost job. The run's other jobs need not suffer for them.
+                self._refused |= dict.fromkeys(array, Loss("cancelled", cause))
 
     def losses(self, waiting: Collection[int]) -> dict[int, Loss]:
         now = time.monotonic()
-        if now < self._due:
-            return {}
+        if self._refused or now < self._due:
+            refused, self._refused = self._refused, {}
+            return refused
         self._due = now + min(30.0, 1.0 + (now - self._started) / 60)  # Spare the controller.
         numbers = {self._jobs[number].job_id: number for number in waiting}
         states = slurm.states(numbers, self._options) or {}
@@ -155,10 +174,9 @@ class _SlurmCarrier(_Submitter):
                     stacklevel=1,
                 )
 
-    def close(self, unfinished: Collection[int]) -> None:
+    def cancel(self, unfinished: Collection[int]) -> None:
         jobs = [self._jobs[number].job_id for number in unfinished if number in self._jobs]
         slurm.cancel(jobs, self._options)
-        self._remove_pickles(self._jobs)
 
 
 class _LocalCarrier(_Submitter):
@@ -168,6 +186,7 @@ class _LocalCarrier(_Submitter):
         self.cores = self.most_jobs = max(1, cpu_count() // each)
         self._processes = self.most_jobs * processes
         self._queue: list[tuple[Desk, int]] = []
+        self._unfinished: list[Any] = []
 
     def send(self, desk: Desk, numbers: Sequence[int], *, alone: bool = False) -> None:
         self._queue += [(desk, number) for number in numbers]
@@ -184,12 +203,15 @@ class _LocalCarrier(_Submitter):
         shares = worker_environment(0, self._processes)
         return {name: value for name, value in shares.items() if name != "CUDA_VISIBLE_DEVICES"}
 
-    def close(self, unfinished: Collection[int]) -> None:
-        # The closed desk ends a job within a second, and a signal ends one that cannot look.
+    def cancel(self, unfinished: Collection[int]) -> None:
+        self._unfinished = [self._jobs[number] for number in self._jobs.keys() & unfinished]
+
+    def close(self) -> None:
+        # The closed desk ends a job within a second, and without submitit's own traceback.
         limit = time.monotonic() + _EXIT_SECONDS
         for job in self._jobs.values():
             while not job.done() and time.monotonic() < limit:
                 time.sleep(0.02)
-        for number in self._jobs.keys() & unfinished:
-            self._jobs[number].cancel()
-        self._remove_pickles(self._jobs)
+        for job in self._unfinished:
+            job.cancel()
+        super().close()
