@@ -46,9 +46,10 @@ class SuiteReport:
         status = self.cells[STATUS]
         worst = xr.where((status == COMPLETED).all("task"), COMPLETED, MISSING)
         worst = xr.where((status == FAILED).any("task"), FAILED, worst)
-        cells = self.cells.drop_vars(STATUS)
+        # The other coordinates, such as masks of padding, are for each task apart.
+        cells = self.cells.reset_coords(drop=True)
         variables = {
-            name: variable.sel({"task": task_and_metric(str(name))[0]}, drop=True)
+            name: variable.sel({"task": task_and_metric(str(name))[0]}, drop=True).drop_attrs()
             for name, variable in cells.data_vars.items()
         }
         coords = {"method": cells["method"], "seed": cells["seed"], STATUS: worst.variable}
