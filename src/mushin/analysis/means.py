@@ -1,5 +1,6 @@
 """A sweep's results as rows: one for each setting, with the mean over its seeds."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -99,8 +100,8 @@ class Means:
         if self._is_curve(name):
             return [[] for _ in rows]
         values, done = self._by_row(self.data[name].variable)[rows], self.states[COMPLETED][rows]
-        kept = (own[flags].tolist() for own, flags in zip(values, done, strict=True))
-        return [list({repr(value): value for value in own}.values()) for own in kept]
+        kept = map(itertools.compress, values.tolist(), done.tolist())
+        return [list(dict.fromkeys(x if x == x else math.nan for x in own)) for own in kept]
 
     def order(self, sort: str | None = None, *, reverse: bool = False) -> Counts:
         """The rows by a dimension's labels, or by a metric with the best first.

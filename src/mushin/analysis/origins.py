@@ -115,9 +115,13 @@ def code_changes(a: Origin, b: Origin) -> Changes:
 
 def _local(code: Code, run: Run) -> Code:
     """`code` without the name of the task's own module, so that a script matches its copy."""
+    prefix = f"{_module(run)}."
+    return {name.removeprefix(prefix): digest for name, digest in code.items()}
+
+
+def _module(run: Run) -> str:
     task = min((name for name in run.code if name.endswith(f".{run.task}")), key=len, default="")
-    module = task.removesuffix(run.task)
-    return {name.removeprefix(module): digest for name, digest in code.items()}
+    return task.removesuffix(f".{run.task}")
 
 
 def _commit(origin: Origin) -> Any:
@@ -170,6 +174,12 @@ def not_compared(a: Origin, b: Origin) -> tuple[str, ...]:
 
 def unknowns(a: Origin, b: Origin) -> Iterator[str]:
     """Sentences on what could not be compared."""
+    modules = [_module(each.runs[-1]) for each in (a, b) if each.runs]
+    if len(set(modules)) > 1 and all(modules):
+        yield (
+            f"The tasks lie in different modules ({some_of(modules)}), so a function that they "
+            "call there is listed even if only its module's name differs."
+        )
     for side, own, other in (("A", a, b), ("B", b, a)):
         if not own.provenance:
             yield f"{side} has no provenance, so code, packages and machine were not compared."

@@ -81,13 +81,16 @@ def label_columns(means: Means, rows: Counts) -> list[list[str]]:
 def cells_of(means: Means, name: str, rows: Counts) -> list[str]:
     """The variable's text in each of `rows`."""
     found = means.numbers(name)
-    distinct = means.distinct(name, rows)
     if found is None:
-        return [_text(values) for values in distinct]
+        return [_text(values) for values in means.distinct(name, rows)]
+    alike = rows[~(found.std[rows] > 0)]
+    distinct = dict(zip(alike.tolist(), means.distinct(name, alike), strict=True))
     roundings = shared_rounding(found.mean[rows].tolist(), found.std[rows].tolist())
     return [
-        _text(values) if _is_plain(found, row, values) else _number(found, row, rounding)
-        for row, values, rounding in zip(rows, distinct, roundings, strict=True)
+        _text(distinct[row])
+        if _is_plain(found, row, distinct.get(row, []))
+        else _number(found, row, rounding)
+        for row, rounding in zip(rows.tolist(), roundings, strict=True)
     ]
 
 

@@ -65,7 +65,7 @@ def unfinished_curves(sweep: Opened, most: int = _MOST_UNFINISHED) -> tuple[list
     cells = np.flatnonzero(status != COMPLETED)
     curves = {
         str(name): curve.transpose(*axes, STEP).values.reshape(len(status), -1)[cells]
-        for name, curve in data.data_vars.items()
+        for name, curve in data.variables.items()  # What only they have is a coordinate.
         if set(curve.dims) == {*axes, STEP} and curve.dtype.kind == "f" and curve.size
     }
     if not curves:

@@ -2,43 +2,67 @@
 
 import csv
 import io
-from collections.abc import Mapping
+import itertools
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
+import msgspec
 import numpy as np
-from numpy.typing import NDArray
 
 from mushin.analysis.escaping import spreadsheet
-from mushin.analysis.labels import label_array, label_texts
+from mushin.analysis.labels import label_texts
 from mushin.analysis.means import Means
 from mushin.analysis.plain_values import plain
 from mushin.core.scalars import objects
 from mushin.stats.estimates import Counts, Floats
 
 
-def row_records(means: Means, rows: Counts) -> list[dict[str, Any]]:
-    """Each row's `params`, its counts of runs, and its `results`.
+class _Metric(msgspec.Struct, gc=False):
+    """msgspec writes a NaN as null."""
+
+    mean: float
+    std: float
+    n: int
+    not_finite: int
+
+
+def row_structs(means: Means, rows: Counts) -> list[Any]:
+    """For msgspec to write: each row's `params`, its counts of runs, and its `results`.
 
     A metric has `mean`, `std`, `n` and `not_finite`. Text is a list of the runs' distinct values.
     """
-    params = {dim: plain(own.tolist()) for dim, own in _labels(means, rows).items()}
-    results: dict[str, list[Any]] = {}
+    params = {}
+    for dim, positions in means.positions(rows).items():
+        used, places = np.unique(positions, return_inverse=True)
+        params[dim] = objects([plain(means.labels[dim][at]) for at in used])[places].tolist()
+    results: dict[str, Any] = {}
     for name in means.names:
         if (found := means.numbers(name)) is None:
             results[name] = plain(means.distinct(name, rows))
-            continue
-        parts = (_or_none(found.mean[rows]), _or_none(found.std[rows]))
-        counts = (found.n[rows].tolist(), found.not_finite[rows].tolist())
-        results[name] = [
-            {"mean": mean, "std": std, "n": n, "not_finite": not_finite}
-            for mean, std, n, not_finite in zip(*parts, *counts, strict=True)
-        ]
-    columns = {
-        "params": _by_row(params, len(rows)),
-        **{state: own[rows].tolist() for state, own in means.counts.items()},
-        "results": _by_row(results, len(rows)),
-    }
-    return _by_row(columns, len(rows))
+        else:
+            parts = (found.mean, found.std, found.n, found.not_finite)
+            results[name] = map(_Metric, *(part[rows].tolist() for part in parts))
+    counts = {state: own[rows].tolist() for state, own in means.counts.items()}
+    columns = {"params": _structs(params), **counts, "results": _structs(results)}
+    return list(itertools.islice(_structs(columns), len(rows)))
+
+
+def row_records(means: Means, rows: Counts) -> list[dict[str, Any]]:
+    """The same as plain values."""
+    return msgspec.json.decode(
+        msgspec.json.encode(row_structs(means, rows)), type=list[dict[str, Any]]
+    )
+
+
+def _structs(columns: Mapping[str, Iterable[Any]]) -> Iterator[Any]:
+    """The columns' rows. Structs are several times quicker to make than dicts."""
+    # A field's name cannot hold what JSON would have to escape.
+    if not columns or any(json.dumps(name, ensure_ascii=False)[1:-1] != name for name in columns):
+        rows = zip(*columns.values(), strict=False) if columns else itertools.repeat(())
+        return (dict(zip(columns, row, strict=True)) for row in rows)
+    names = {f"field{number}": name for number, name in enumerate(columns)}
+    return map(msgspec.defstruct("Row", list(names), rename=names, gc=False), *columns.values())
 
 
 def csv_of(means: Means, rows: Counts) -> str:
@@ -74,17 +98,6 @@ def csv_of(means: Means, rows: Counts) -> str:
     return text.getvalue()
 
 
-def _labels(means: Means, rows: Counts) -> dict[str, NDArray[Any]]:
-    return {dim: label_array(means.labels[dim])[at] for dim, at in means.positions(rows).items()}
-
-
 def _or_none(numbers: Floats) -> list[float | None]:
     values: list[float | None] = np.where(np.isfinite(numbers), numbers, None).tolist()  # type: ignore[call-overload]
     return values
-
-
-def _by_row(columns: Mapping[str, list[Any]], length: int) -> list[dict[str, Any]]:
-    if not columns:
-        return [{} for _ in range(length)]
-    names = tuple(columns)
-    return [dict(zip(names, row, strict=False)) for row in zip(*columns.values(), strict=True)]

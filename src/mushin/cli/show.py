@@ -88,7 +88,7 @@ def _json(sweep: "Opened", means: "Means", rows: "Counts", args: argparse.Namesp
 
     from mushin.analysis.plain_values import plain
     from mushin.analysis.report import unfinished_curves
-    from mushin.analysis.row_formats import row_records
+    from mushin.analysis.row_formats import row_structs
 
     run = sweep.latest_run()
     content = {
@@ -102,7 +102,7 @@ def _json(sweep: "Opened", means: "Means", rows: "Counts", args: argparse.Namesp
         "failures": [vars(each) for each in sweep.failures(None)],
         "total_rows": means.size,
     }
-    records = row_records(means, rows[: args.limit or None])
+    records = row_structs(means, rows[: args.limit or None])
     return _terminal_safe(msgspec.json.encode(plain(content) | {"rows": records}).decode())
 
 

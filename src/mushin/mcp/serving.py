@@ -44,7 +44,10 @@ class Server(MCPServer[Any]):
                 tool, text = getattr(tools, name), inspect.getdoc(member)
                 self._arguments_of[name] = list(inspect.signature(tool).parameters)
                 self.add_tool(
-                    _served(tool), description=text, annotations=hints, structured_output=False
+                    _served(tool, tools.root),
+                    description=text,
+                    annotations=hints,
+                    structured_output=False,
                 )
 
     async def call_tool(
@@ -61,10 +64,10 @@ class Server(MCPServer[Any]):
         return await super().call_tool(name, arguments, *more, **named)
 
 
-def _served(tool: Callable[..., Reply]) -> Callable[..., str]:
+def _served(tool: Callable[..., Reply], root: Root) -> Callable[..., str]:
     @functools.wraps(tool)
     def served(**arguments: Any) -> str:
-        with _one_at_a_time, warnings.catch_warnings(record=True) as caught:
+        with _one_at_a_time, root.guarded(), warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
             try:
                 fields, page = tool(**arguments)

@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from mushin.core.errors import UsageError
+from mushin.core.errors import MushinError, UsageError
 from mushin.store.folder import run_paths
 from mushin.store.provenance import read_progress, read_provenance
 from mushin.store.tags import untag
 
 MOST_FOLDERS = 200_000
+PARTS_OF_A_SWEEP = frozenset({"runs", "cells"})
 
-_PARTS_OF_A_SWEEP = ("runs", "cells")
 _NEVER_RESULTS = ("__pycache__", "node_modules", "site-packages")
 _FRESH_SECONDS = 10
 
@@ -74,8 +74,8 @@ def list_sweeps(
     for folder, runs in _sweep_folders(root, may_read or (lambda _: True)):
         try:
             sweeps += _sweeps_in(folder, runs)
-        except OSError as error:
-            warnings.warn(f"Cannot read {folder}: {error.strerror}.", stacklevel=2)
+        except (OSError, MushinError) as error:
+            _leave_out(folder, error)
     tagged = (sweep for sweep in sweeps if set(tags) <= set(sweep.tags))
     return sorted(tagged, key=lambda sweep: (sweep.started or "", sweep.path), reverse=True)
 
@@ -95,18 +95,24 @@ def _sweep_folders(
             with os.scandir(folder) as entries:
                 below = {each.name: each.is_symlink() for each in entries if _is_folder(each)}
             runs = run_paths(folder) if "runs" in below else []
-        except OSError as error:
-            warnings.warn(f"Cannot read {folder}: {error.strerror}.", stacklevel=3)
+        except (OSError, MushinError) as error:
+            _leave_out(folder, error)
             continue
         if len(seen) + len(folders) > MOST_FOLDERS:
             raise UsageError(f"{root} has over {MOST_FOLDERS:,} folders. Give one inside it.")
         if runs:
             yield folder, runs
         for name, is_link in below.items():
-            if not (runs and name in _PARTS_OF_A_SWEEP):
+            if not (runs and name in PARTS_OF_A_SWEEP):
                 (links if is_link else folders).append(folder / name)
             elif name == "runs":  # As with working_dir="." beside working_dir="runs/first".
-                folders += sorted(set(filter(Path.is_dir, (folder / name).iterdir())) - set(runs))
+                folders += filter(Path.is_dir, set((folder / name).iterdir()) - set(runs))
+
+
+def _leave_out(folder: Path, error: Exception) -> None:
+    warnings.warn(
+        f"{folder} is left out: {getattr(error, 'strerror', None) or error}", stacklevel=2
+    )
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
