@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,9 @@ from mushin.core.errors import UsageError
 from mushin.core.grid import MAX_CELLS, Grid, Parameter
 from mushin.core.scalars import PLAIN, to_plain
 from mushin.engine.arguments import Arguments, Binder
+from mushin.engine.config.job_config import ArgumentsWithHydra, asks_hydra
 from mushin.engine.config.markers import as_axis, unmarked
+from mushin.engine.config.targets import ScriptParts, configs_in
 from mushin.engine.fingerprint.content import hash_parts
 from mushin.engine.fingerprint.reach import Reach
 from mushin.engine.labels import label_of, tagged
@@ -54,17 +56,21 @@ def plan_sweep(task: Callable[..., Any], given: Mapping[str, Any]) -> Plan:
     given = {**given, **{k: v for k, v in signature.defaults.items() if k not in given}}
     axes = {name: axis for name, value in given.items() if (axis := as_axis(value)) is not None}
     check_size({name: len(values) for name, (values, _) in axes.items()})
-    describer = Describer(Scrubber(given))
+    describer = Describer(Scrubber(given), signature)
     parameters, values = [], {}
     for name, value in given.items():
         if name in axes:
-            values[name] = _without_markers(name, axes[name][0])
+            values[name] = without_markers(name, axes[name][0])
             parameters.append(describer.axis(name, values[name], axes[name][1]))
         else:
-            values[name] = _without_markers(name, [value])
+            values[name] = without_markers(name, [value])
             parameters.append(describer.fixed(name, values[name][0]))
     grid = Grid(tuple(parameters))
-    return describer.plan(task, signature, grid, Arguments(grid, values))
+    plan = describer.plan(task, grid, Arguments(grid, values))
+    script_parts = ScriptParts(configs_in(values.values()))
+    if not script_parts and not any(map(asks_hydra, plan.reaches)):
+        return plan  # Its workers need not import Hydra.
+    return replace(plan, arguments=ArgumentsWithHydra(grid, values, script_parts))
 
 
 def check_size(lengths: Mapping[str, int]) -> None:
@@ -81,7 +87,8 @@ def check_size(lengths: Mapping[str, int]) -> None:
         )
 
 
-def _without_markers(name: str, values: list[Any]) -> list[Any]:
+def without_markers(name: str, values: list[Any]) -> list[Any]:
+    """A parameter's values as the task gets them. Those that cannot work are refused."""
     if PLAIN.issuperset(map(type, values)):
         return list(values)
     for value in values:
@@ -102,38 +109,62 @@ def _without_markers(name: str, values: list[Any]) -> list[Any]:
 class Describer:
     """Gives values their labels, keys and code, and gathers the code that it meets."""
 
-    def __init__(self, scrub: Scrubber) -> None:
+    def __init__(self, scrub: Scrubber, signature: Signature) -> None:
         self._scrub = scrub
+        self._signature = signature
         self._reaches: list[Reach] = []
 
     def plan(
-        self, task: Callable[..., Any], signature: Signature, grid: Grid, arguments: Binder
+        self, task: Callable[..., Any], grid: Grid, arguments: Binder, *helpers: Callable[..., Any]
     ) -> Plan:
-        """The plan of a grid whose parameters this describer made."""
+        """The plan of a grid whose parameters this describer made. `helpers` run in cells too."""
         reach = Reach()
-        reach.add_task(task)
+        for function in (task, *helpers):
+            reach.add_task(function)
         reaches = (reach, *self._reaches)
-        return Plan(task, signature, grid, arguments, reach.code, reaches, self._scrub)
+        return Plan(task, self._signature, grid, arguments, reach.code, reaches, self._scrub)
 
-    def fixed(self, name: str, value: Any) -> Parameter:
-        """A parameter with one value for all cells."""
+    def code_of(self, value: Any) -> Code:
+        """The fingerprint of the code in a value."""
+        return self._digest(value)[1]
+
+    def fixed(self, name: str, value: Any, contents: Sequence[Any] | None = None) -> Parameter:
+        """A parameter with one value for all cells. `axis` describes `contents`."""
         if is_secret(name, value):
             return Parameter(name, [HIDDEN], [HIDDEN], swept=False)
         label, key, code = self._describe(value)
+        key = self._float_keys(name, [label], [key])[0]
+        if contents is not None:
+            key, code = self._digest(contents[0])
         is_short = type(value) in (list, tuple) and len(value) <= _LONGEST_LIST_IN_ATTRS
         if is_short and PLAIN.issuperset(map(type, value)):
             label = [self._scrub(each) if type(each) is str else each for each in value]
         return Parameter(name, [label], [key], swept=False, code={key: code} if code else {})
 
-    def axis(self, name: str, values: Sequence[Any], names: Sequence[Any] | None) -> Parameter:
-        """A swept parameter. `names` are the labels that the user chose, if any."""
+    def axis(
+        self,
+        name: str,
+        values: Sequence[Any],
+        names: Sequence[Any] | None,
+        contents: Sequence[Any] | None = None,
+    ) -> Parameter:
+        """A swept parameter.
+
+        Args:
+            name: Its name.
+            values: Its values.
+            names: The labels that the user chose, if any.
+            contents: What each value stands for, where that is more than the value itself.
+        """
         code_of = {}
-        if names is None and _NUMBERS.issuperset(map(type, values)):
+        if names is None and contents is None and _NUMBERS.issuperset(map(type, values)):
             labels, keys = list(values), list(map(repr, values))
         else:
             labels, keys = [], []
             for position, value in enumerate(values):
                 label, key, code = self._describe(value)
+                if contents is not None:
+                    key, code = self._digest(contents[position])
                 if names is not None:
                     label, name_key, _ = self._describe(names[position])
                     key = hash_parts(name_key, key)
@@ -144,7 +175,17 @@ class Describer:
                 if code:
                     code_of[key] = code
         distinct = _distinct(name, values if names is None else names, labels, keys)
+        keys = self._float_keys(name, labels, keys)
         return Parameter(name, distinct, keys, swept=True, code=code_of)
+
+    def _float_keys(self, name: str, labels: list[Any], keys: list[str]) -> list[str]:
+        """For `decay: float`, the 0 of Python and the 0.0 that the shell makes are one cell."""
+        if self._signature.hints.get(name) not in (float, float | None):
+            return keys
+        return [
+            f"{key}.0" if type(label) is int and key == repr(label) else key
+            for label, key in zip(labels, keys, strict=True)
+        ]
 
     def _describe(self, value: Any) -> tuple[Any, str, Code]:
         plain = _as_plain(value)
@@ -153,11 +194,15 @@ class Describer:
             return np.float32(plain) if is_float32 else plain, repr(plain), {}
         if type(plain) is str:
             return self._scrub(plain), hash_parts(plain), {}
+        key, code = self._digest(value)
+        return self._scrub(label_of(value, key)), key, code
+
+    def _digest(self, value: Any) -> tuple[str, Code]:
         reach = Reach()
         key = reach.digest(value)
         if reach.variables or reach.functions:
             self._reaches.append(reach)
-        return self._scrub(label_of(value, key)), key, reach.code
+        return key, reach.code
 
 
 def _as_plain(value: Any) -> Any:

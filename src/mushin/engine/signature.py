@@ -1,13 +1,16 @@
 """Matching the keywords of `run(...)` to a task's parameters."""
 
 import inspect
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+import typing
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from types import SimpleNamespace
 from typing import Any, Self
 
 from mushin.core.errors import UsageError
 from mushin.core.names import RESERVED_PREFIX
 from mushin.core.wording import did_you_mean
+from mushin.engine.config.sources import CONFIG_NAMES
 from mushin.engine.options import OPTION_NAMES
 
 RESUME_PARAMETER = "mushin_resume"
@@ -23,6 +26,7 @@ class Signature:
         defaults: The defaults of those that have one.
         takes_any: Whether it has `**kwargs`.
         takes_resume: Whether it has `mushin_resume`.
+        hints: The annotations of those that have one.
     """
 
     task: str
@@ -30,6 +34,7 @@ class Signature:
     defaults: Mapping[str, Any]
     takes_any: bool
     takes_resume: bool
+    hints: Mapping[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of(cls, task: Callable[..., Any]) -> Self:
@@ -52,6 +57,7 @@ class Signature:
             {each.name: each.default for each in named if each.default is not each.empty},
             any(each.kind is each.VAR_KEYWORD for each in parameters.values()),
             RESUME_PARAMETER in parameters,
+            {e.name: _hint(e.annotation, inner) for e in named if e.annotation is not e.empty},
         )
 
     def split(self, keywords: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
@@ -61,7 +67,8 @@ class Signature:
         values, options = {}, {}
         for name, value in keywords.items():
             swept = as_axis(value) is not None
-            if name in self.names or name not in OPTION_NAMES or (swept and self.takes_any):
+            is_option = name in OPTION_NAMES or name in CONFIG_NAMES
+            if name in self.names or not is_option or (swept and self.takes_any):
                 values[name] = value
             elif swept:
                 raise UsageError(f"{name} is a run option, which cannot be swept.")
@@ -73,16 +80,37 @@ class Signature:
         """Refuse a name that the task does not take, and a call that leaves one out."""
         missing = [name for name in self.names if name not in given and name not in self.defaults]
         for name in given:
-            if name.startswith(RESERVED_PREFIX):
-                raise UsageError(f"Names that start with {RESERVED_PREFIX!r} are taken: {name!r}.")
+            check_name(name)
             if name not in self.names and not self.takes_any:
-                hint = did_you_mean(name, missing) or did_you_mean(name, self.names + OPTION_NAMES)
-                raise UsageError(
-                    f"{self.task} has no parameter {name!r}.{hint} "
-                    f"It takes: {', '.join(self.names) or 'nothing'}."
-                )
+                raise UsageError(self.unknown(name, likely=missing))
         if missing:
             raise UsageError(
                 f"{self.task} needs a value for {', '.join(map(repr, missing))}. "
                 f"Give one, or sweep it: {missing[0]}=multirun([...])."
             )
+
+    def unknown(self, name: str, *, likely: Sequence[str] = (), also: Sequence[str] = ()) -> str:
+        """The message for a name that is no parameter, nor one of the config's keys `also`."""
+        keys = [key for key in also if key not in self.names and not key.startswith("_")]
+        hint = did_you_mean(name, likely) or did_you_mean(name, [*self.names, *keys, *OPTION_NAMES])
+        return (
+            f"{self.task} has no parameter {name!r}.{hint} "
+            f"It takes: {', '.join(self.names) or 'nothing'}."
+            + (f" Its config also has: {', '.join(keys)}." if keys else "")
+        )
+
+
+def check_name(name: str) -> None:
+    """Refuse a name that mushin keeps for parts of a Dataset."""
+    if name.startswith(RESERVED_PREFIX):
+        raise UsageError(f"Names that start with {RESERVED_PREFIX!r} are taken: {name!r}.")
+
+
+def _hint(annotation: Any, task: Any) -> Any:
+    """An annotation as a type, or `Any` if it names what only a type checker imports."""
+    holder = SimpleNamespace(__annotations__={"hint": annotation})
+    try:
+        namespace = getattr(inspect.unwrap(task), "__globals__", {})
+        return typing.get_type_hints(holder, namespace)["hint"]
+    except Exception:
+        return Any
