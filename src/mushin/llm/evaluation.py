@@ -135,7 +135,10 @@ class Evaluation:
         """One cell."""
         try:
             return self._cell(method, seed)
-        except (Exception, SystemExit) as error:
+        except SystemExit as error:  # It must not end the program as if all had gone well.
+            self._failure = RuntimeError(f"A system or metric called sys.exit({error.code!r}).")
+            self._failure.__cause__ = error
+        except Exception as error:
             self._failure = error
         # The sweep folder gets no word of the error, as a client's may quote its API key.
         raise _StoppedError(type(self._failure).__name__)

@@ -24,11 +24,12 @@ KEY_ATTRIBUTE = "mushin_cache_key"
 _PLUMBING = re.compile(
     r"(_?(asyncio|io|queue|socket|ssl|thread)|aiohttp\.connector|anyio|concurrent|grpc|logging"
     r"|http\.cookiejar|httpcore\d*|multiprocessing|requests\.cookies|select(ors)?|threading|tqdm"
-    r"|urllib3\._collections|uvloop)(\.|$)"
+    r"|httpx\d*\..*ClientState|opentelemetry|urllib3\._collections|uvloop)(\.|$)"
 )
 _WRITING = frozenset(
     {"write", "writelines", "write_text", "write_bytes", "writerow", "dump", "print"}
 )
+_HEADERS = ("Headers", "CaseInsensitiveDict", "CIMultiDict")
 _ABSENT = "absent"
 
 # What calls of a system did to it, by place and by key, as `Reach.forgive_updates` has it. Places
@@ -175,6 +176,8 @@ class _SystemReach(Reach):
             return (kind.__name__,)
         if hasattr(kind, KEY_ATTRIBUTE) or KEY_ATTRIBUTE in getattr(value, "__dict__", ()):
             return self.digest(kind), self.digest(getattr(value, KEY_ATTRIBUTE))
+        if isinstance(value, Mapping) and kind.__name__.endswith(_HEADERS):
+            return self._items({str(k).replace("-", "_"): each for k, each in value.items()})
         if not _is_its_attributes(value):
             return super()._object(value)
         self._digests[id(vars(value)),] = ""
@@ -208,7 +211,9 @@ def _environment(names: set[str]) -> dict[str, str]:
 
 
 def _is_plumbing(kind: type) -> bool:
-    return bool(_PLUMBING.match(str(kind.__module__))) and not is_project_class(kind)
+    return bool(_PLUMBING.match(f"{kind.__module__}.{kind.__name__}")) and not is_project_class(
+        kind
+    )
 
 
 def _has_methods(kind: type) -> bool:

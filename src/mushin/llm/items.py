@@ -68,7 +68,7 @@ def _csv_rows(path: Path, names: list[str]) -> Rows:
         # An empty cell is a gap, but a prompt may well end in a space.
         texts = {name: text if name == "input" else text.strip() for name, text in row.items()}
         rows.append(
-            (f"{path}, line {line},", {k: v if v.strip() else None for k, v in texts.items()})
+            (f"{path}, line {line},", {k: v if v.strip() else pd.NA for k, v in texts.items()})
         )
     return rows
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,16 +12,19 @@ from mushin.llm.identity import Identity
 _LONGEST_NAME = 1024
 _MOST_BYTES_HASHED = 1 << 24
 _NOT_INPUTS = (".py", ".ipynb", ".log", ".env", ".pem", ".crt")
+_PROMPT_FILE = re.compile(r"[\w./~-]+\.(txt|md|json|ya?ml|toml|j2|jinja2?|prompt)")
 _WEIGHTS = ("*.safetensors", "*.gguf", "pytorch_model*.bin")
 
 
 def named_files(identity: Identity) -> dict[str, str]:
-    """A stamp for each file that exists under a name that the system holds."""
+    """A stamp for each file that the system names, also for a prompt file that is yet to come."""
     stamps = {}
     for text in identity.texts:
         if len(text) <= _LONGEST_NAME and text.isprintable() and not text.endswith(_NOT_INPUTS):
-            stamps[text] = stamp_of(text, identity.folders)
-    return {text: stamp for text, stamp in stamps.items() if stamp}
+            stamp = stamp_of(text, identity.folders)
+            if stamp or (_PROMPT_FILE.fullmatch(text) and not identity.writes):
+                stamps[text] = stamp
+    return stamps
 
 
 def stamp_of(name: str, folders: Iterable[Path]) -> str:

@@ -23,7 +23,6 @@ from mushin.stats.estimates import Floats
 from mushin.stats.items import Clusters
 
 RESAMPLES = 2_000
-_VISIBLE_P = 1e-3
 
 
 @dataclass(frozen=True)
@@ -86,36 +85,36 @@ class Question:
         """
         names = [str(name) for name in data.data_vars]
         stated = {metric_named(name, names): way for name, way in self.directions.items()}
-        findings, remarks, intervals = [], list[str](), dict[str, None]()
+        findings, remarks, intervals = [], list[str](), set[str]()
         for name in names:
             way = stated.get(name) or stated_direction(name) or natural.get(name)
             direction = way or direction_of(name)
             if name in corpora and self.design.over == "item":
-                finding, interval = self._of_corpus(name, direction, corpora[name]), "bootstrap"
+                finding, interval = self._of_corpus(name, direction, corpora[name]), {"bootstrap"}
             else:
                 finding, interval = self._of_scores(data, name, direction, remarks)
             findings.append(finding)
-            intervals[interval] = None
+            intervals |= interval
         if self.labels is not None:
             labels = pd.Series(list(self.labels)).to_numpy()
             data = data.assign_coords(cluster=("item", labels))
         notes = [self._scope(data), *self._corpus_note(corpora), *dict.fromkeys(remarks), *notes]
-        interval = f"{' or '.join(intervals)} interval"
-        return conclude(data, findings, self.design, notes=notes, interval=interval)
+        return conclude(data, findings, self.design, notes=notes, interval=_named(intervals))
 
     def _of_scores(
         self, data: xr.Dataset, name: str, direction: Direction, remarks: list[str]
-    ) -> tuple[Finding, str]:
+    ) -> tuple[Finding, set[str]]:
         design = self.design
         scores, notes = without_gaps(data[name], direction, self.nan_policy)
         remarks += notes
         if design.over == "seed":
             means = scores.mean("item", skipna=False) if "item" in scores.dims else scores
-            return measure(means, direction, design, seed=self.seed), "t"
+            return measure(means, direction, design, seed=self.seed), {"t"}
         clusters = Clusters(pd.factorize(self.clusters.codes[scores["item"].values])[0])
         values = scores.values
         means = np.nanmean(values, axis=1)
-        binary = bool(np.all((values == 0) | (values == 1) | np.isnan(values)))
+        binary = ((values == 0) | (values == 1) | np.isnan(values)).all(axis=(1, 2))
+        binary &= not ((values < 0) | (values > 1)).any()
         estimates = item_stats.item_estimate(means[None], clusters, design.alpha, binary=binary)
         parts = []
         for a, b in zip(*design.pairs, strict=True):
@@ -128,7 +127,7 @@ class Question:
             if item_stats.moves_with_seed(shared[~np.isnan(shared[:, 0])], clusters):
                 remarks.append(_SEED_EFFECT.format(bare_name(name)))
         finding = Finding(name, direction, estimates, _joined(parts), samples=means[None])
-        return finding, "Wilson" if binary else "t"
+        return finding, {"Wilson" if each else "t" for each in binary}
 
     def _guarded(
         self, found: Difference, a: Floats, b: Floats, clusters: Clusters, remarks: list[str]
@@ -136,8 +135,7 @@ class Question:
         if self.design.test != "auto":
             return found
         guarded = item_stats.no_surer_than_signs(found, item_stats.differing(a, b, clusters))
-        matters = (found.p_value <= self.design.alpha) & (guarded.p_value > _VISIBLE_P)
-        if (matters & (guarded.p_value > found.p_value)).any():
+        if ((found.p_value <= self.design.alpha) & (guarded.p_value > found.p_value)).any():
             remarks.append("Where few items differ, p is no smaller than a sign test allows.")
         return guarded
 
@@ -185,6 +183,14 @@ _SEED_EFFECT = (
 )
 
 
+def _named(intervals: set[str]) -> str:
+    if len(intervals) == 1:
+        return f"{min(intervals)} interval"
+    uses = {"Wilson": "Wilson for 0/1 scores", "bootstrap": "bootstrap for corpus scores"}
+    named = [words for name, words in uses.items() if name in intervals]
+    return f"interval ({', '.join(named + ['otherwise t'] * ('t' in intervals))})"
+
+
 def _is_padded(data: xr.Dataset) -> bool:
     return any(PADDING in variable.attrs for variable in data.data_vars.values())
 
@@ -206,4 +212,6 @@ def _clusters(labels: Any, items: int) -> Clusters:
     codes, _ = pd.factorize(pd.Series(list(labels)))
     if (codes < 0).any():
         raise UsageError(f"Item {np.argmin(codes)} has no cluster. Give it one of its own.")
+    if not codes.any():
+        raise UsageError("All items are in one cluster, and a comparison needs two clusters.")
     return Clusters(codes.astype(np.int64))

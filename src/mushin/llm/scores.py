@@ -114,7 +114,7 @@ def _aligned(
     for name, (values, own) in tables.items():
         if own is not None and own.has_duplicates:
             raise UsageError(f"{name!r} has the item {own[own.duplicated()][0]!r} twice.")
-        if own is not None and len(odd := own.symmetric_difference(labels, sort=False)):
+        if own is not None and len(odd := labels.symmetric_difference(own, sort=False)):
             shown = some_of(list(map(repr, odd[:5])), total=len(odd))
             raise UsageError(f"Only one of {first!r} and {name!r} has these items: {shown}.")
         if values.shape[1] != len(labels):

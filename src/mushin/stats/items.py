@@ -15,6 +15,7 @@ from mushin.stats.estimates import Counts, Estimate, Flags, Floats, moments, rou
 from mushin.stats.pairwise import ALWAYS_PAIRED, pair_tests
 
 BOOTSTRAP = "bootstrap of paired items"
+_FEW = 20
 _BLOCK = 1 << 22  # Numbers held at once.
 
 
@@ -74,21 +75,18 @@ class Clusters:
         return np.asarray(std * np.sqrt(np.sum(residuals**2 / (1 - self.shares), axis=-1)))
 
 
-def item_estimate(scores: Floats, clusters: Clusters, alpha: float, *, binary: bool) -> Estimate:
+def item_estimate(scores: Floats, clusters: Clusters, alpha: float, *, binary: Flags) -> Estimate:
     """Each mean over items. Shares of `binary` outcomes get Wilson's interval, others Student's."""
     n, mean, std = moments(scores)
     error, quantile = clusters.error(scores), t_quantile(np.array(clusters.degrees), alpha)
-    if not binary:
-        return Estimate(n, mean, std, mean - quantile * error, mean + quantile * error)
-    # As many independent trials as would give this error. Ten right of ten is not 1 ± 0.
-    with np.errstate(invalid="ignore", divide="ignore"):
-        trials = np.where(error > 0, mean * (1 - mean) / error**2, clusters.count)
-    pull = quantile**2 / trials
-    centre = (mean + pull / 2) / (1 + pull)
-    margin = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
-    return Estimate(
-        n, mean, std, np.clip(centre - margin, 0, mean), np.clip(centre + margin, mean, 1)
-    )
+    with np.errstate(all="ignore"):
+        # As many independent trials as would give this error. Ten right of ten is not 1 ± 0.
+        pull = quantile**2 / np.where(error > 0, mean * (1 - mean) / error**2, clusters.count)
+        centre = (mean + pull / 2) / (1 + pull)
+        margin = np.sqrt(pull * mean * (1 - mean) + pull**2 / 4) / (1 + pull)
+    low = np.where(binary, np.clip(centre - margin, 0, mean), mean - quantile * error)
+    high = np.where(binary, np.clip(centre + margin, mean, 1), mean + quantile * error)
+    return Estimate(n, mean, std, low, high)
 
 
 def item_tests(
@@ -134,11 +132,11 @@ def differing(a: Floats, b: Floats, clusters: Clusters) -> Counts:
 
 
 def no_surer_than_signs(found: Difference, differing: Counts) -> Difference:
-    """Raise p to the chance that all `differing` clusters lean one way by luck.
+    """Where few clusters are `differing`, raise p to the chance that all lean one way by luck.
 
     A t-test would take four items that differ, all in favour of one system, for a win.
     """
-    floor = np.minimum(1.0, np.exp2(1.0 - differing))
+    floor = np.where(differing <= _FEW, np.minimum(1.0, np.exp2(1.0 - differing)), 0.0)
     return replace(found, p_value=np.maximum(found.p_value, floor))
 
 
