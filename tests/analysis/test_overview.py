@@ -138,7 +138,7 @@ def test_sorting_by_an_axis_takes_numbers_as_numbers():
     means = means_of(run(lambda size: 0, size=[10, "auto", 9, None]))
     assert means.order("size").tolist() == [2, 0, 3, 1]
     with pytest.raises(UsageError, match="dimensions are: size"):
-        means.order("sise")
+        means.order("width")
 
 
 def test_wide_characters_keep_columns_straight():

@@ -58,6 +58,15 @@ def test_ls_shows_date_grid_progress_and_tags(mushin):
     assert "no sweep tagged x" in mushin("ls", "--tag", "x")
 
 
+def test_ls_takes_two_lines_a_sweep_in_a_narrow_terminal(mushin, monkeypatch):
+    run(tags=["paper"])
+    monkeypatch.setenv("COLUMNS", "70")
+    monkeypatch.setattr("sys.stdout.isatty", lambda: True)
+    lines = mushin("ls").splitlines()
+    assert max(map(len, lines)) <= 70
+    assert lines[3] == "  train  method(2) × lr(2) × seed(3)  paper"
+
+
 def test_show_sorts_with_the_best_first_and_groups_failures(mushin):
     run()
     text = mushin("show", "outputs/a", "--sort", "loss")
@@ -131,7 +140,7 @@ def test_a_folder_with_several_sweeps_is_explained_in_the_commands_own_words(mus
         (["nowhere"], "There is no nowhere"),
         (["outputs"], "The newest below it is"),
         (["outputs/a", "--sort", "los"], "Did you mean 'loss'?"),
-        (["outputs/a", "--where", "metod=sgd"], "Did you mean 'method'?"),
+        (["outputs/a", "--where", "methods=sgd"], "Did you mean 'method'?"),
         (["outputs/a", "--where", "method=adm"], "Did you mean 'adam'?"),
         (["outputs/a", "--where", "method"], "NAME=VALUE"),
         (["outputs/a", "--over", "sed"], "--over"),
@@ -214,6 +223,8 @@ def test_a_running_sweep_and_then_a_killed_one(mushin, project):
         {"params": {"seed": 1}, "status": "missing", "step": 3, "latest": {"loss": 7}}
     ]
     assert "1 cell with a curve so far" in mushin("show", "outputs/a")
+    mushin("show", "outputs/a", "--plot", "curves.svg")
+    assert "seed=1 (unfinished)" in Path("curves.svg").read_text()
     process.kill()
     process.wait()
     [progress] = Path("outputs/a").glob("runs/*/progress.json")

@@ -164,12 +164,20 @@ def test_a_returned_nan_is_not_null_and_a_growing_folder_is_read_afresh(call, sc
         assert values == ["nan", "-inf"][:count]
 
 
+def test_labels_that_look_alike_are_told_apart(call, scratch):
+    labels = [1, "1", None, "None", "it's"]
+    run(scratch, lambda x: repr(x), x=multirun(labels))
+    for label in labels:
+        [row] = call("read_dataset", "scratch", where={"x": label})["rows"]
+        assert row[:2] == [label, repr(label)]
+
+
 def test_mistakes_are_told_in_the_tools_own_words(call):
     message = call("get_metrics", "several", refused=True)
     assert '{"run": 2}: train' in message
     assert "load(" not in message
     assert call("get_config", "several", where={"epochs": 2})["fixed"] == {"epochs": 2}
-    assert "Did you mean 'where'?" in call("get_metrics", "good", wher={}, refused=True)
+    assert "Did you mean 'where'?" in call("get_metrics", "good", where_={}, refused=True)
     assert "not a sweep folder" in call("get_metrics", ".", refused=True)
     assert "no 'typo'" in call("get_metrics", "typo", refused=True)
 

@@ -16,7 +16,7 @@ from mushin.analysis.scores import Reading, metrics_in, read_scores
 from mushin.core.direction import bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import CODE, COMPLETED, FAILED, MISSING, RESERVED_PREFIX, STATUS, STEP
-from mushin.core.wording import some_of
+from mushin.core.wording import counted, some_of
 from mushin.stats.estimates import Counts, Flags, Floats, moments
 
 SEED = "seed"
@@ -124,8 +124,8 @@ class Means:
         read = {name: found for name in names if (found := self.numbers(name))}
         curves: dict[str, list[str]] = {}
         for name, found in read.items():
-            curves.setdefault(found.when, []).append(name)
-        curves.pop("", None)
+            if found.when and (found.n.any() or found.not_finite.any()):
+                curves.setdefault(found.when, []).append(name)
         notes = [f"Read {when}: {some_of(own)}." for when, own in curves.items()]
         if len(curves) == 1:
             notes = [f"Curves are read {when}." for when in curves]
@@ -133,7 +133,8 @@ class Means:
             f"{n:,} {state}" for state in (FAILED, MISSING) if (n := self._cells_that_are(state))
         ]
         if gaps:
-            notes.append(f"Left out: {' and '.join(gaps)} of {self.data[STATUS].size:,} cells.")
+            cells = counted(self.data[STATUS].size, "cell")
+            notes.append(f"Left out: {' and '.join(gaps)} of {cells}.")
         if broken := [name for name, found in read.items() if found.not_finite.any()]:
             notes.append(
                 f"No mean is given where a run's value is NaN, infinite, text or absent "

@@ -1,8 +1,11 @@
 """Opening a sweep as commands and tools name it: a path, a run, and conditions as text."""
 
+import ast
+import contextlib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,7 +26,7 @@ from mushin.store.results import Results
 from mushin.store.union import read_folder
 
 Conditions = Mapping[str, Sequence[str]]
-"""By parameter, the values to keep, as they are typed."""
+"""By parameter, the values to keep, as they are typed. Quotes tell '1' from 1."""
 
 # As Hydra and JSON spell them.
 _KEYWORDS = {"true": "True", "false": "False", "null": "None", "none": "None"}
@@ -119,11 +122,17 @@ class Opened:
 
     def _holds(self, params: Mapping[str, Any]) -> bool:
         """Whether a file, which may be a slice of its sweep, has this cell."""
+        # JSON has kept numbers as they were, and made text of other labels.
         return all(
-            any(_matches(str(label), known) for known in self.data[name].values.flat)
+            label in self._labels[name] or str(label) in self._labels[name]
             for name, label in params.items()
-            if name in self.data.coords
+            if name in self._labels
         )
+
+    @cached_property
+    def _labels(self) -> dict[Hashable, set[Any]]:
+        coords = {name: each.values for name, each in self.data.coords.items() if each.ndim < 2}
+        return {name: {*own.flat, *map(str, own.flat)} for name, own in coords.items()}
 
 
 def fixed_of(data: xr.Dataset) -> dict[str, Any]:
@@ -194,6 +203,7 @@ def _positions(data: xr.Dataset, dim: str, texts: Sequence[str]) -> list[int]:
     shown = dict(zip(label_texts(labels), range(len(labels)), strict=True))
     found = []
     for text in texts:
+        text = text if text in shown else _unquoted(text)
         text = text if text in shown else _KEYWORDS.get(text.lower(), text)
         found.append(
             shown[text] if text in shown else position_of[repr(typed_label(text, data, dim))]
@@ -201,9 +211,17 @@ def _positions(data: xr.Dataset, dim: str, texts: Sequence[str]) -> list[int]:
     return list(dict.fromkeys(found))
 
 
+def _unquoted(text: str) -> str:
+    with contextlib.suppress(ValueError, SyntaxError):
+        if text[:1] in ("'", '"') and isinstance(inside := ast.literal_eval(text), str):
+            return inside
+    return text
+
+
 def _matches(text: str, label: Any) -> bool:
     if isinstance(label, str):
-        return text == label
+        return label in (text, _unquoted(text))
+    text = _unquoted(text)
     if str(label) in (text, _KEYWORDS.get(text.lower())):
         return True
     try:

@@ -48,7 +48,9 @@ def table_of(means: Means, rows: Counts, most_metrics: int | None = MOST_METRICS
     for name, heading in zip(names, headings_of(names), strict=True):
         arrow = f" {ARROWS[direction_of(name)]}" if means.numbers(name) else ""
         columns.append([shortened(heading) + arrow, *cells_of(means, name, rows)])
-    notes = [f"Mean ± standard deviation over {means.over}."] * bool(means.over and names)
+    notes = [f"Mean ± standard deviation over {means.over}."] * (
+        means.over is not None and bool(names) and int(means.counts[COMPLETED].max(initial=0)) > 1
+    )
     notes += means.notes(names)
     if len(rows) < means.size:
         notes.insert(0, f"These are {len(rows):,} of {counted(means.size, 'row')}.")

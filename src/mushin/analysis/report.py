@@ -3,16 +3,20 @@
 import datetime
 import shutil
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from mushin.analysis import escaping
 from mushin.analysis.columns import in_columns, shortened
-from mushin.analysis.labels import labels_of
+from mushin.analysis.labels import labels_of, metric_named
 from mushin.analysis.opening import Failure, Opened
 from mushin.core.names import COMPLETED, FAILED, STATUS, STEP
 from mushin.core.wording import counted, describe_cell, printable, some_of
 from mushin.stats.curves import last_index
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 _MOST_KINDS = 3
 _MOST_LINES = 24
@@ -23,7 +27,8 @@ def heading(sweep: Opened) -> str:
     """What ran, when, from which commit, and how far it got."""
     run, counts = sweep.latest_run(), sweep.counts()
     grid = " × ".join(f"{shortened(dim)} ({sweep.data.sizes[dim]:,})" for dim in sweep.axes)
-    fixed = [shortened(describe_cell({name: value}), 60) for name, value in sweep.fixed.items()]
+    values = {name: repr(x) if isinstance(x, str) else x for name, x in sweep.fixed.items()}
+    fixed = [shortened(f"{name}={value!s}", 60) for name, value in values.items()]
     gaps = [f"{n:,} {state}" for state, n in counts.items() if n and state != COMPLETED]
     done = counts and [f"{counts[COMPLETED]:,} of {sum(counts.values()):,} completed", *gaps]
     lines = {
@@ -103,6 +108,29 @@ def unfinished_table(sweep: Opened) -> str:
     return (
         f"Unfinished, and in no mean: {counted(total, 'cell')} with a curve so far.\n{table}{more}"
     )
+
+
+def draw_unfinished(sweep: Opened, metric: str, ax: "Axes") -> None:
+    """Add the unfinished cells' curves so far, dotted, if `ax` shows the curves of `metric`."""
+    name = metric_named(metric, sweep.data.data_vars)
+    cells = [cell for cell in unfinished_curves(sweep)[0] if name in cell["latest"]]
+    for cell in cells if ax.get_xlabel() == STEP else ():
+        curve = sweep.data[name].mushin.sel(cell["params"]).dropna(STEP)
+        if not curve.size:
+            continue
+        steps, values = curve[STEP].values, curve.values
+        ax.plot(steps, values, ":o", color="0.35", markevery=[-1], markersize=3)
+        state = "failed" if cell["status"] == FAILED else "unfinished"
+        label = escaping.figure(f"{shortened(describe_cell(cell['params']), 60)} ({state})")
+        style: dict[str, Any] = {"size": "x-small", "color": "0.35", "in_layout": False}
+        style["bbox"] = {"facecolor": "white", "edgecolor": "none", "alpha": 0.8, "pad": 1}
+        late = steps[-1] > np.mean(ax.get_xlim())
+        style |= {
+            "xytext": (0, 5),
+            "textcoords": "offset points",
+            "ha": "right" if late else "left",
+        }
+        ax.annotate(label, (steps[-1], values[-1]), **style)
 
 
 def failures_text(sweep: Opened, *, whole: bool) -> str:

@@ -61,7 +61,8 @@ def compare_results(a: xr.Dataset, b: xr.Dataset, over: str | None) -> ResultCha
 def _merged(notes: list[str]) -> list[str]:
     """Say once what holds of both sides."""
     both = {note[3:] for note in notes if note[:3] == "A: " and f"B: {note[3:]}" in notes}
-    return list(dict.fromkeys(note[3:] if note[3:] in both else note for note in notes))
+    merged = dict.fromkeys(note[3:] if note[3:] in both else note for note in notes)
+    return sorted(merged, key=lambda note: note[:3] in ("A: ", "B: "))
 
 
 def _if_in(data: xr.Dataset, over: str | None) -> str | None:

@@ -3,10 +3,12 @@
 import argparse
 import datetime
 import json
+import shutil
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from mushin.analysis.columns import in_columns, shortened
+from mushin.analysis.columns import in_columns, shortened, width_of
 from mushin.analysis.plain_values import plain
 from mushin.cli.looking import emit, in_own_words, row_count
 from mushin.core.wording import counted, printable
@@ -14,6 +16,7 @@ from mushin.store.folder import DEFAULT_ROOT
 from mushin.store.listing import Listed, list_sweeps
 
 _HEADING = ("started", "path", "task", "grid", "cells", "state", "tags", "notes")
+_SECOND_LINE = ("task", "grid", "tags", "notes")
 _QUIET_SECONDS = 600
 
 
@@ -51,7 +54,17 @@ def _table(sweeps: Sequence[Listed]) -> str:
         neighbours.setdefault(sweep.path, []).append(sweep)
     lines = [_line(sweep, neighbours[sweep.path]) for sweep in sweeps]
     columns = [column for column in zip(_HEADING, *lines, strict=True) if any(column[1:])]
-    return in_columns(list(zip(*columns, strict=True)))
+    table = in_columns(list(zip(*columns, strict=True)))
+    width = shutil.get_terminal_size().columns
+    if not sys.stdout.isatty() or width_of(table.splitlines()[1]) <= width:
+        return table
+    # Where the terminal is too narrow, each sweep takes two lines.
+    first = [column for column in columns if column[0] not in _SECOND_LINE]
+    second = [column[1:] for column in columns if column[0] in _SECOND_LINE]
+    heading, rule, *rows = in_columns(list(zip(*first, strict=True))).splitlines()
+    details = ("  ".join(filter(None, texts)) for texts in zip(*second, strict=True))
+    pairs = (f"{row}\n  {more}" for row, more in zip(rows, details, strict=True))
+    return "\n".join([heading, rule[:width], *pairs])
 
 
 def _line(sweep: Listed, neighbours: Sequence[Listed]) -> list[str]:
@@ -78,8 +91,8 @@ def _line(sweep: Listed, neighbours: Sequence[Listed]) -> list[str]:
 def _cells(sweep: Listed) -> str:
     if sweep.total is None:
         return "?"
-    # A killed run had no chance to write its last count.
-    done = f"{'≥' * (sweep.state == 'killed')}{sweep.completed:,}/{sweep.total:,}"
+    may_lag = sweep.state in ("running", "killed")
+    done = f"{'≥' * may_lag}{sweep.completed:,}/{sweep.total:,}"
     return done + (f", {sweep.failed:,} failed" if sweep.failed else "")
 
 

@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> int:
         else:
             emit((_json if args.json else _csv if args.csv else _text)(sweep, means, rows, args))
         if args.plot:
-            _plot(means, args)
+            _plot(sweep, means, args)
     return 0
 
 
@@ -122,11 +122,12 @@ def _csv(_: "Opened", means: "Means", rows: "Counts", args: argparse.Namespace) 
     return csv_of(means, rows[: args.limit or None]).removesuffix("\n")
 
 
-def _plot(means: "Means", args: argparse.Namespace) -> None:
+def _plot(sweep: "Opened", means: "Means", args: argparse.Namespace) -> None:
     import matplotlib
 
     matplotlib.use("agg")
     from mushin.analysis.figures.sweeps import plot_sweep
+    from mushin.analysis.report import draw_unfinished
 
     metric = args.sort if args.sort not in means.dims else None
     metric = metric or next((name for name in means.names if means.numbers(name)), None)
@@ -135,11 +136,12 @@ def _plot(means: "Means", args: argparse.Namespace) -> None:
     options: dict[str, Any] = {"x": args.x, "at": None if args.at == "final" else args.at}
     over = means.over or "mushin_cell"
     data = means.data if means.over else means.data.expand_dims(over)
-    figure: Any = plot_sweep(data, metric, over=over, **options).figure
+    ax: Any = plot_sweep(data, metric, over=over, **options)
+    draw_unfinished(sweep, metric, ax)
     # Given a name without a suffix, matplotlib would write to another file.
     form = args.plot.suffix[1:].lower() or "png"
     try:
         args.plot.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(args.plot, dpi=200, format=form)
+        ax.figure.savefig(args.plot, dpi=200, format=form)
     except (OSError, ValueError) as error:
         raise UsageError(f"Cannot write {args.plot}: {error}") from error

@@ -234,7 +234,7 @@ class Tools:
 
     def _open(self, path: str, run: int | str | None, where: Mapping[str, Any] | None) -> Opened:
         wanted = {
-            name: [str(label) for label in (labels if isinstance(labels, list) else [labels])]
+            name: [repr(label) for label in (labels if isinstance(labels, list) else [labels])]
             for name, labels in (where or {}).items()
         }
         return open_sweep(self.root.sweep(path), run, wanted)
