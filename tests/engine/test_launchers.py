@@ -150,6 +150,23 @@ def test_a_long_lived_worker_never_runs_an_older_helper(project):
     assert project.run("train.py").stdout.split() == ["1", "22"]
 
 
+def test_a_long_lived_worker_has_the_drivers_settings_and_no_earlier_runs(pool, monkeypatch):
+    import jax
+
+    @mushin.sweep(launcher=pool)
+    def task(split):
+        return {"got": split, "dtype": str(jax.numpy.ones(1).dtype)}
+
+    config = hydra_zen.builds(str, "${oc.env:DATA_SPLIT,train}")
+    task.run(split=multirun(["a", "b"]))
+    with monkeypatch.context() as patch, jax.enable_x64():
+        patch.setenv("DATA_SPLIT", "test")
+        ds = task.run(split=config)
+    assert (ds["got"].item(), ds["dtype"].item()) == ("test", "float64")
+    ds = task.run(split=config)
+    assert (ds["got"].item(), ds["dtype"].item()) == ("train", "float32")
+
+
 def test_a_traced_task_compiles_once_in_each_process(pool):
     import jax.numpy as jnp
 

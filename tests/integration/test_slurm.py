@@ -168,7 +168,7 @@ def test_ctrl_c_cancels_the_jobs(slurm, name, project):
 
 def test_what_slurm_refuses_or_cannot_start_is_an_error(name):
     task = mushin.sweep(lambda seed: seed, on_error="nan")
-    with pytest.raises(LaunchError, match=r"(?s)Slurm refused the jobs: .*invalid partition"):
+    with pytest.raises(LaunchError, match=r"Slurm refused the jobs .*invalid partition"):
         task.run(seed=multirun(range(2)), **on_slurm(name, partition="gpu"))
     with pytest.raises(LaunchError, match=r"was FAILED .* No job has reached a cell"):
         task.run(seed=multirun(range(2)), **on_slurm(name, setup=["exit 3"]))

@@ -81,6 +81,11 @@ class RunOptions:
         self._require("notes", isinstance(self.notes, str | None), "a string")
         valid = isinstance(self.working_dir, str | os.PathLike | None)
         self._require("working_dir", valid, "a path")
+        if not isinstance(self.launcher_config, dict | None):
+            from mushin.engine.config.launcher import as_dict
+
+            settings = as_dict(self.launcher_config, "launcher_config")
+            object.__setattr__(self, "launcher_config", settings)
 
     def _require(self, name: str, valid: bool, expected: str) -> None:
         if not valid:

@@ -77,8 +77,8 @@ def compose(loader: ConfigLoaderImpl, overrides: Sequence[str]) -> DictConfig:
 
 def read_launcher(launcher: Any, settings: Any, task: str) -> Plugin:
     """The plugin that `launcher` names, or whose config it is, with `settings` laid over it."""
-    given = {} if launcher is None or isinstance(launcher, str) else _plain(launcher, "launcher")
-    given |= {} if settings is None else _plain(settings, "launcher_config")
+    given = {} if isinstance(launcher, str | None) else as_dict(launcher, "launcher")
+    given |= {} if settings is None else as_dict(settings, "launcher_config")
     loader = config_loader()
     name = _name(launcher, given.get("_target_"), loader)
     node = given if name is None else _laid_over(loader, name, given)
@@ -131,7 +131,7 @@ def _laid_over(loader: ConfigLoaderImpl, name: str, given: dict[str, Any]) -> di
     return dict(plain)
 
 
-def _plain(config: Any, option: str) -> dict[str, Any]:
+def as_dict(config: Any, option: str) -> dict[str, Any]:
     """A mapping, a `DictConfig` or a hydra-zen config as a dict."""
     if dataclasses.is_dataclass(config):
         config = OmegaConf.structured(config)

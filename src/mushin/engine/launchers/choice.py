@@ -77,7 +77,10 @@ def launch(plan: Plan, options: RunOptions, job: Job, cells: Cells, report: Repo
         run_on_workers(job, parcel, cells, report, options.workers)
     else:
         from mushin.engine.launchers.dispatch import dispatch, split
+        from mushin.engine.launchers.executors import ExecutorCarrier
 
+        if isinstance(carrier, ExecutorCarrier):
+            parcel = parcel.with_environment()
         batches = split(cells, options, carrier.most_jobs, carrier.cores)
         dispatch(carrier, job, parcel, batches, report)
 

@@ -3,7 +3,9 @@
 import dataclasses
 import gc
 import importlib
+import os
 import pickle
+import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -22,9 +24,13 @@ from mushin.engine.launchers.pickling import (
     pytree_registrations,
     unimportable_by_value,
 )
-from mushin.engine.secrets import Scrubber
+from mushin.engine.secrets import Scrubber, is_secret_variable
 
+_FROM_ENVIRONMENT = re.compile(rb"\$\{\s*oc\.env:\s*['\"]?(\w+)")
+
+# What a long-lived worker had before a run changed it.
 _jax_settings_found: dict[str, Any] = {}
+_environment_found: dict[str, str | None] = {}
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,7 @@ class Parcel:
         variables: By module, class and name, each variable that the task reads there.
         job: The job.
         secrets: The credentials that the job and the variables hold. No others are sent.
+        environment: The variables to set, in a process that does not inherit the driver's.
     """
 
     run: str
@@ -51,10 +58,18 @@ class Parcel:
     variables: dict[tuple[str, str, str], tuple[str, bytes]]
     job: bytes
     secrets: list[str]
+    environment: dict[str, str] = dataclasses.field(default_factory=dict)
+
+    def with_environment(self) -> "Parcel":
+        """With the variables that configs read, as a cell is known by their values here."""
+        names = {name.decode() for name in _FROM_ENVIRONMENT.findall(self.job)} & os.environ.keys()
+        variables = {name: os.environ[name] for name in names if not is_secret_variable(name)}
+        return dataclasses.replace(self, environment=variables)
 
     def open(self) -> Job:
         """Set this process up, and return the job."""
         sys.path[:] = [*self.paths, *(path for path in sys.path if path not in self.paths)]
+        _set_up_environment(self.environment)
         _set_up_jax(self.jax_config)
         if _holds_older_code(self.functions):
             _forget_project()
@@ -113,6 +128,15 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
         if any(secret.encode(errors="surrogatepass") in content for content in contents)
     ]
     return Parcel(str(job.run.path), paths, settings, functions, variables, packed, secrets)
+
+
+def _set_up_environment(variables: dict[str, str]) -> None:
+    for name, value in (_environment_found | variables).items():
+        _environment_found.setdefault(name, os.environ.get(name))
+        if value is None:
+            os.environ.pop(name, None)
+        else:
+            os.environ[name] = value
 
 
 def _set_up_jax(settings: dict[str, Any]) -> None:
