@@ -116,6 +116,8 @@ def test_other_fixed_values_are_other_cells_and_load_never_blends_them(task):
     assert mushin.load("w", where={"steps": 1})["score"].values.tolist() == [101, 102]
     assert mushin.load("w", run=1)["score"].values.tolist() == [101, 102]
     xr.testing.assert_identical(mushin.load("w", run="latest"), ds)
+    with pytest.raises(UsageError, match="does not pick one"):
+        mushin.load("w", run=1, where={"steps": 10})
 
 
 def test_without_resume_cells_run_again_and_the_newest_record_wins():

@@ -2,13 +2,13 @@
 
 import re
 import textwrap
-import unicodedata
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import pandas as pd
 
 from mushin.analysis import escaping
+from mushin.analysis.columns import width_of
 from mushin.analysis.table import BEST, BETTER, WORSE, Cell, Layout, Row
 from mushin.core.errors import UsageError
 
@@ -35,15 +35,10 @@ def _rows(layout: Layout) -> Iterator[tuple[list[str], Row]]:
             yield [*("" if number else label for label in row.labels[:-1]), row.labels[-1]], row
 
 
-def _width(text: str) -> int:
-    wide = sum(unicodedata.east_asian_width(character) in "WF" for character in text)
-    return len(text) + wide - sum(map(bool, map(unicodedata.combining, text)))
-
-
 def _padded(lines: Sequence[Sequence[str]]) -> list[list[str]]:
-    widths = [max(3, *map(_width, column)) for column in zip(*lines, strict=True)]
+    widths = [max(3, *map(width_of, column)) for column in zip(*lines, strict=True)]
     return [
-        [text + " " * (width - _width(text)) for text, width in zip(line, widths, strict=True)]
+        [text + " " * (width - width_of(text)) for text, width in zip(line, widths, strict=True)]
         for line in lines
     ]
 
@@ -55,7 +50,7 @@ def to_text(layout: Layout) -> str:
         cells = [f"{'*' if c.best else ' '}{_number(c)} {c.mark}".rstrip() for c in row.cells]
         lines.append([*labels, *cells])
     heading, *body = _padded([[escaping.one_line(text) for text in line] for line in lines])
-    rule = "─" * _width("  ".join(heading))
+    rule = "─" * width_of("  ".join(heading))
     footnote = escaping.one_line(layout.footnote).replace(BEST, "*: best.", 1)
     table = ["  ".join(heading), rule, *("  ".join(line) for line in body), rule]
     return "\n".join(
@@ -72,7 +67,7 @@ def to_markdown(layout: Layout) -> str:
     for labels, row in _rows(layout):
         lines.append([*map(escaping.markdown, labels), *map(_written, row.cells)])
     heading, *body = _padded(lines)
-    rule = [":" + "-" * (_width(text) - 1) for text in heading]
+    rule = [":" + "-" * (width_of(text) - 1) for text in heading]
     table = [f"| {' | '.join(line)} |" for line in (heading, rule, *body)]
     return "\n".join([*table, "", escaping.markdown(layout.footnote), ""])
 

@@ -1,18 +1,25 @@
 """`mushin compare`: a paper's table from a sweep folder, a netCDF file or a CSV."""
 
 import argparse
-import io
-import re
-import sys
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mushin.core.errors import MushinError, UsageError
+from mushin.cli.shared import (
+    conditions,
+    dimension,
+    emit,
+    in_own_words,
+    moment,
+    refuse_overwriting,
+    save_figure,
+)
+from mushin.core.errors import UsageError
 
 if TYPE_CHECKING:
     from mushin.analysis.result import BenchmarkResult
+
+Conditions = dict[str, list[str]]
 
 _FORMATS = ("text", "markdown", "latex", "csv", "pairs")
 _SUFFIXES = {".txt": "text", ".md": "markdown", ".tex": "latex", ".csv": "csv"}
@@ -26,15 +33,9 @@ def main(argv: Sequence[str]) -> int:
     args = parser.parse_args(argv)
     if bool(args.select) != bool(args.on):
         parser.error("--select and --on go together, as in --select lr --on val_accuracy")
-    for target in filter(None, (args.output, args.plot)):
-        if target.resolve() == args.path.resolve():
-            raise UsageError(f"{target} is the input, and would be overwritten. Name another file.")
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", UserWarning)  # The footnote says the same.
-            _report(_compared(args), args)
-    except MushinError as error:
-        raise UsageError(_with_flags(str(error))) from error
+    refuse_overwriting(args.path, args.output, args.plot)
+    with in_own_words():
+        _report(_compared(args), args)
     return 0
 
 
@@ -43,11 +44,11 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("path", type=Path, help="a sweep folder, a netCDF file or a CSV")
     add = parser.add_argument_group("what to compare").add_argument
     add("--by", default="method", help="the dimension or column of the methods (method)")
-    add("--over", default="seed", help="that of the repetitions (seed); none: each row is a run")
+    add("--over", default="seed", type=dimension, help="that of repetitions (seed); none: the rows")
     add("--step", default="step", help="that of curves (step)")
-    add("--at", default="final", type=_step, help="final (the default), auc, all, or a step")
+    add("--at", default="final", type=moment, help="final (the default), auc, all, or a step")
     add("--metrics", nargs="+", metavar="NAME", help="default: all; min:NAME if lower is better")
-    add("--where", action="append", default=[], metavar="DIM=LABEL", help="keep only this label")
+    add("--where", action="append", default=[], metavar="NAME=VALUE", help="keep only this value")
     add("--run", help="where a folder holds several sweeps: a run's number or name, or latest")
     add("--select", nargs="+", metavar="DIM", help="keep each method's best label of these")
     add("--on", metavar="METRIC", help="the metric that --select chooses by")
@@ -77,30 +78,18 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _step(text: str) -> str | float:
-    try:
-        return float(text)
-    except ValueError:
-        return text
-
-
 def _compared(args: argparse.Namespace) -> "BenchmarkResult":
     from mushin.analysis.comparison import compare
     from mushin.analysis.inputs import as_dataset
     from mushin.analysis.labels import typed_label
     from mushin.analysis.selection import select_best
 
-    over = None if args.over.lower() == "none" else args.over
-    wanted: dict[str, list[str]] = {}
-    for condition in args.where:
-        dim, equals, text = condition.partition("=")
-        if not equals:
-            raise UsageError(f"--where {condition} must be written as DIM=LABEL.")
-        wanted.setdefault(dim, []).append(text)
+    over, wanted = args.over, conditions(args.where)
+    read, wanted = _read(args, wanted)
     settings = [*wanted, *(args.select or ()), *filter(None, [args.tasks])]
     metrics = args.metrics and [*args.metrics, *filter(None, [args.on])]
     data, notes = as_dataset(
-        _read(args),
+        read,
         by=args.by,
         over=over,
         step=args.step,
@@ -128,26 +117,33 @@ def _compared(args: argparse.Namespace) -> "BenchmarkResult":
     return compare(data, over=over, notes=notes, **options)
 
 
-def _read(args: argparse.Namespace) -> Any:
+def _read(args: argparse.Namespace, where: Conditions) -> tuple[Any, Conditions]:
+    """The data, and the conditions that are still to be applied to it."""
     from mushin.analysis.csv_results import read_results
-    from mushin.analysis.files import load
 
     path: Path = args.path
     if path.is_dir() or args.run:
-        return load(path, run=int(args.run) if args.run and args.run.isdigit() else args.run)
+        return _sweep(args, where), {}
     try:
         with path.open("rb") as file:
             start = file.read(4)
     except OSError as error:
         raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
     if start in _NETCDF:
-        return load(path)
+        return _sweep(args, where), {}
     if start in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"):
         raise UsageError(f"{path} is a workbook or an archive, not text. Save it as a CSV.")
-    counters = [args.over, args.step]
-    return read_results(
+    counters = [args.over or "none", args.step]
+    frame = read_results(
         path, by=args.by, counters=counters, decimal=args.decimal, encoding=args.encoding
     )
+    return frame, where
+
+
+def _sweep(args: argparse.Namespace, where: Conditions) -> Any:
+    from mushin.analysis.opening import open_sweep
+
+    return open_sweep(args.path, args.run, where).selected()
 
 
 def _report(result: "BenchmarkResult", args: argparse.Namespace) -> None:
@@ -163,29 +159,6 @@ def _report(result: "BenchmarkResult", args: argparse.Namespace) -> None:
     if args.output:
         written(text, args.output)
     else:
-        if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows has no arrows.
-            sys.stdout.reconfigure(encoding="utf-8")
-        sys.stdout.write(text)
+        emit(text.removesuffix("\n"))
     if args.plot:
-        _save_figure(tasks or result, args.plot)
-
-
-def _save_figure(drawable: Any, path: Path) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
-    figure = drawable.plot().figure
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        figure.savefig(path, dpi=200)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot write {path}: {error}") from error
-
-
-def _with_flags(message: str) -> str:
-    """The library's advice, spelled as this command's options."""
-    message = re.sub(r"nan_policy='(\w+)'", r"--nan-policy \1", message)
-    message = re.sub(r"`(by|over|step|dims|metrics|reference|decimal)`", r"--\1", message)
-    message = message.replace("allow_incomplete=True", "--allow-incomplete")
-    message = re.sub(r", as in load\(path, .*:\n", ":\n", message).replace("\n  run=", "\n  --run ")
-    return message.replace("over=None", "--over none")
+        save_figure((tasks or result).plot, args.plot)

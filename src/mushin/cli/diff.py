@@ -4,7 +4,7 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from mushin.cli.looking import conditions, dimension, emit, in_own_words, row_count
+from mushin.cli.shared import conditions, dimension, emit, in_own_words, row_count
 
 
 def main(argv: Sequence[str]) -> int:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from mushin.analysis.columns import in_columns, shortened, width_of
 from mushin.analysis.plain_values import plain
-from mushin.cli.looking import emit, in_own_words, row_count
+from mushin.cli.shared import emit, in_own_words, row_count
 from mushin.core.wording import counted, printable
 from mushin.store.folder import DEFAULT_ROOT
 from mushin.store.listing import Listed, list_sweeps

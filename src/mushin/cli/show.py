@@ -5,7 +5,16 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from mushin.cli.looking import conditions, dimension, emit, in_own_words, row_count
+from mushin.cli.shared import (
+    conditions,
+    dimension,
+    emit,
+    in_own_words,
+    moment,
+    refuse_overwriting,
+    row_count,
+    save_figure,
+)
 from mushin.core.errors import UsageError
 
 if TYPE_CHECKING:
@@ -21,8 +30,7 @@ def main(argv: Sequence[str]) -> int:
     from mushin.analysis.opening import open_sweep
     from mushin.analysis.report import failures_text
 
-    if args.plot and args.plot.resolve() == args.path.resolve():
-        raise UsageError(f"{args.plot} is the input, and would be overwritten. Name another file.")
+    refuse_overwriting(args.path, args.plot)
     with in_own_words():
         sweep = open_sweep(args.path, args.run, conditions(args.where))
         means = means_of(sweep.data, over=args.over, metrics=args.metrics, at=args.at)
@@ -32,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
         else:
             emit((_json if args.json else _csv if args.csv else _text)(sweep, means, rows, args))
         if args.plot:
-            _plot(sweep, means, args)
+            save_figure(lambda: _draw(sweep, means, args), args.plot)
     return 0
 
 
@@ -50,7 +58,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     add("--metrics", nargs="+", metavar="NAME", help="default: all")
     add("--over", default="seed", type=dimension, help="what to average (seed); none: every cell")
-    add("--at", default="final", type=_step, help="where curves are read: final, auc or a step")
+    add("--at", default="final", type=moment, help="where curves are read: final, auc or a step")
     add("--sort", metavar="NAME", help="by a metric, with the best first, or by a parameter")
     add("--reverse", action="store_true", help="turn the order round")
     add("-n", "--limit", type=row_count, metavar="N", help="rows; 0: all. A table has 40")
@@ -63,13 +71,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--plot", type=Path, metavar="FILE", help="save a figure of --sort's metric, or the first")
     add("--x", metavar="NAME", help="the figure's x axis")
     return parser
-
-
-def _step(text: str) -> str | float:
-    try:
-        return float(text)
-    except ValueError:
-        return text
 
 
 def _text(sweep: "Opened", means: "Means", rows: "Counts", args: argparse.Namespace) -> str:
@@ -122,10 +123,7 @@ def _csv(_: "Opened", means: "Means", rows: "Counts", args: argparse.Namespace) 
     return csv_of(means, rows[: args.limit or None]).removesuffix("\n")
 
 
-def _plot(sweep: "Opened", means: "Means", args: argparse.Namespace) -> None:
-    import matplotlib
-
-    matplotlib.use("agg")
+def _draw(sweep: "Opened", means: "Means", args: argparse.Namespace) -> Any:
     from mushin.analysis.figures.sweeps import plot_sweep
     from mushin.analysis.report import draw_unfinished
 
@@ -138,10 +136,4 @@ def _plot(sweep: "Opened", means: "Means", args: argparse.Namespace) -> None:
     data = means.data if means.over else means.data.expand_dims(over)
     ax: Any = plot_sweep(data, metric, over=over, **options)
     draw_unfinished(sweep, metric, ax)
-    # Given a name without a suffix, matplotlib would write to another file.
-    form = args.plot.suffix[1:].lower() or "png"
-    try:
-        args.plot.parent.mkdir(parents=True, exist_ok=True)
-        ax.figure.savefig(args.plot, dpi=200, format=form)
-    except (OSError, ValueError) as error:
-        raise UsageError(f"Cannot write {args.plot}: {error}") from error
+    return ax

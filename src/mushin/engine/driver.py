@@ -155,7 +155,7 @@ class Driver:
             gaps.append(
                 f"{counted(progress.failed, 'cell')} of {self.plan.grid.size:,} failed, with NaN "
                 f"for results ({some_of(examples, total=progress.failed)}). "
-                "experiment.workflow.failures has the tracebacks."
+                "`mushin show FOLDER --failures` has the tracebacks."
             )
         if not_started > 0:
             gaps.append(f"max_total_seconds ran out with {counted(not_started, 'cell')} to go.")

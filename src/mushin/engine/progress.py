@@ -1,7 +1,7 @@
 """Telling the user, and `mushin ls`, how far a run has got."""
 
-import math
 import sys
+import threading
 import time
 from importlib.util import find_spec
 from pathlib import Path
@@ -33,12 +33,15 @@ class Progress:
         self.failed = 0
         self._run_path = run_path
         self._total = total
-        self._due = -math.inf
         if show is None:
             show = running_cell.get() is None and (_in_notebook() or _in_terminal())
         self._bar = _bar(title, finished, finished + to_run) if show and to_run else None
         self._watch = watch
         self._write("running")
+        # A thread, so that quick cells are counted while a long one runs after them.
+        self._closing = threading.Event()
+        self._writer = threading.Thread(target=self._keep_writing, daemon=True)
+        self._writer.start()
 
     def report(self, completed: int, failed: int) -> None:
         """Count more cells."""
@@ -48,8 +51,6 @@ class Progress:
             if failed:
                 self._bar.set_postfix_str(f"{self.failed} failed", refresh=False)
             self._bar.update(completed + failed)
-        if time.monotonic() >= self._due:
-            self._write("running")
         if self._watch is not None:
             self._watch(completed, failed)
 
@@ -57,12 +58,19 @@ class Progress:
         """End the bar, and leave the last counts."""
         if self._bar is not None:
             self._bar.close()
+        self._closing.set()
+        self._writer.join()
         self._write(state)
+
+    def _keep_writing(self) -> None:
+        while not self._closing.wait(_SECONDS_BETWEEN_FILES):
+            if self.completed + self.failed != self._written:
+                self._write("running")
 
     def _write(self, state: str) -> None:
         counts = {"total": self._total, "completed": self.completed, "failed": self.failed}
         write_progress(self._run_path, {"state": state, "updated": time.time()} | counts)
-        self._due = time.monotonic() + _SECONDS_BETWEEN_FILES
+        self._written = counts["completed"] + counts["failed"]
 
 
 def _in_terminal() -> bool:

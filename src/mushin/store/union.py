@@ -27,9 +27,11 @@ def read_folder(
     if run is not None:
         chosen = [sweep for sweep in sweeps if sweep[-1] is runs[-1]]
     elif where:
-        chosen = [sweep for sweep in sweeps if where.items() <= _fixed(sweep[-1]).items()]
+        chosen = sweeps
     else:
         chosen = [one for one in sweeps if not any(_inside(one, other) for other in sweeps)]
+    if where:
+        chosen = [sweep for sweep in chosen if where.items() <= _fixed(sweep[-1]).items()]
     if len(chosen) != 1:
         raise UsageError(_choices(folder, chosen or sweeps, where))
     [sweep] = chosen

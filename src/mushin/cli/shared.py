@@ -1,4 +1,4 @@
-"""What `ls`, `show` and `diff` share: choosing a sweep, and printing."""
+"""What the commands that read results share: their arguments, messages and output."""
 
 import argparse
 import io
@@ -6,8 +6,10 @@ import os
 import re
 import sys
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
 
 from mushin.core.errors import MushinError, UsageError
 from mushin.core.wording import printable
@@ -27,6 +29,21 @@ def conditions(typed: Sequence[str]) -> dict[str, list[str]]:
 def dimension(text: str) -> str | None:
     """The argument of `--over`."""
     return None if text.lower() == "none" else text
+
+
+def moment(text: str) -> str | float:
+    """The argument of `--at`."""
+    try:
+        return float(text)
+    except ValueError:
+        return text
+
+
+def refuse_overwriting(source: Path, *targets: Path | None) -> None:
+    """Refuse an output file that is the input."""
+    for target in filter(None, targets):
+        if target.resolve() == source.resolve():
+            raise UsageError(f"{target} is the input, and would be overwritten. Name another file.")
 
 
 def row_count(text: str) -> int:
@@ -59,12 +76,29 @@ def _with_flags(message: str, suffix: str) -> str:
         (r"^where=\{.*\} does", f"--where{suffix} does"),
         (r"run= and where= choose", f"--run{suffix} chooses"),
         (r"(?<![\w-])run=(?=[\d'])", f"--run{suffix} "),
-        (r"`(over|x)`", r"--\1"),
+        (r"`(by|over|step|dims|metrics|reference|decimal|x)`", r"--\1"),
+        (r"nan_policy='(\w+)'", r"--nan-policy \1"),
+        ("allow_incomplete=True", "--allow-incomplete"),
+        ("over=None", "--over none"),
         (r"with ds\.mushin\.sel\((.*)=\.\.\.\), or keep the best .*", r"with --where \1=VALUE."),
         (r"\bat=('[^']*')", r"--at \1"),
     ):
         message = re.sub(pattern, flags, message)
     return message
+
+
+def save_figure(draw: Callable[[], Any], path: Path) -> None:
+    """Save the figure of the axes that `draw` returns. No window opens."""
+    import matplotlib
+
+    matplotlib.use("agg")
+    figure = draw().figure
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        # Given a name without a suffix, matplotlib would write to another file.
+        figure.savefig(path, dpi=200, format=path.suffix[1:].lower() or "png")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"Cannot write {path}: {error}") from error
 
 
 def emit(text: str) -> None:
