@@ -27,6 +27,7 @@ from mushin.engine.config.schema import as_tuple
 from mushin.engine.config.settings import Setting
 from mushin.engine.config.targets import ScriptParts, instantiated
 from mushin.engine.config.templates import apply, top_keys
+from mushin.engine.config.tracers import put_tracers
 from mushin.engine.secrets import Scrubber
 
 WHOLE_CONFIG = ("cfg", "zen_cfg")
@@ -101,11 +102,11 @@ class ConfigArguments:
         """The Python values, by parameter."""
         return self.python.values
 
-    def __call__(self, cell: int) -> dict[str, Any]:
-        """The arguments of `cell`."""
+    def __call__(self, cell: int, traced: Mapping[str, Any] | None = None, /) -> dict[str, Any]:
+        """The arguments of `cell`, with `traced` in place of its values under `jit=`."""
         if not self._saved:
             self._start()
-        own = CellConfig(self, cell)
+        own = CellConfig(self, cell, traced)
         announce(Slot(own.hydra, own.folder))
         if self.environment:
             os.environ.update(self.environment)
@@ -138,8 +139,10 @@ class ConfigArguments:
 class CellConfig:
     """One cell's config, made when something needs it."""
 
-    def __init__(self, binder: ConfigArguments, cell: int) -> None:
-        self._binder, self._cell = binder, cell
+    def __init__(
+        self, binder: ConfigArguments, cell: int, traced: Mapping[str, Any] | None = None
+    ) -> None:
+        self._binder, self._cell, self._traced = binder, cell, traced or {}
         self._python = binder.python(cell)
         self._number = 0
         for group in binder.swept_groups:
@@ -158,6 +161,8 @@ class CellConfig:
                 apply(config, each, self._python[each.name])
             else:
                 apply(config, each, each.values[binder.position(each, self._cell)])
+        if self._traced:
+            put_tracers(config, self._traced)
         return config
 
     def overrides(self) -> list[Override]:
@@ -184,7 +189,7 @@ class CellConfig:
 
     def arguments(self, call: Call) -> dict[str, Any]:
         """What `call` takes, instantiated."""
-        direct, python = self._binder.direct, self._python
+        direct, python = self._binder.direct, self._python | dict(self._traced)
         arguments = {
             name: python[name] if name in direct else self._value(name)
             for name in call.keys(self._binder.templates[self._number])

@@ -11,6 +11,7 @@ from omegaconf import DictConfig, ListConfig, OmegaConf
 from omegaconf.errors import InterpolationResolutionError
 
 from mushin.core.errors import UsageError
+from mushin.core.grid import Grid
 from mushin.core.wording import did_you_mean
 from mushin.engine.config.mistakes import explained
 from mushin.engine.config.settings import Setting
@@ -114,12 +115,12 @@ def refuse_unused(settings: Iterable[Setting], signature: Signature, texts: list
             )
 
 
-def check_untangled(traced: Iterable[str], texts: list[str], taken: Collection[str]) -> None:
-    """Refuse `jit=` for a value that a config is built from: all cells would get the first."""
-    for name in traced:
-        if name not in taken or mentions(texts, name):
+def check_traceable(traced: Iterable[str], grid: Grid, taken: Collection[str]) -> None:
+    """Refuse `jit=` for a group, or for a value that is computed from others."""
+    for each in (each for each in grid.parameters if each.name in traced):
+        is_number = list(map(repr, each.labels)) == list(each.keys)
+        if not is_number and each.name not in taken:
             raise UsageError(
-                f"jit names {name!r}, which goes into a config, and configs are built before the "
-                f"task is traced. Let the task take {name!r} and pass it on, as to a target with "
-                f"`_partial_: true`; or leave {name!r} out of jit."
+                f"jit= traces numbers that are given as such, but {each.name!r} is "
+                f"{each.labels[0]!r}. Name the number that it comes from, or take it out of jit=."
             )

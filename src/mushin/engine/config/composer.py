@@ -11,11 +11,13 @@ import uuid
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 from hydra import version
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra._internal.config_repository import CachingConfigRepository, IConfigRepository
+from hydra._internal.core_plugins.file_config_source import FileConfigSource
 from hydra._internal.defaults_list import DefaultsList, create_defaults_list
 from hydra._internal.utils import create_config_search_path
 from hydra.core.config_search_path import SearchPathQuery
@@ -53,6 +55,15 @@ class Composed:
     layers: list[tuple[str | None, DictConfig]]
 
 
+class _YamlFolder(FileConfigSource):
+    """Behind a byte order mark, Hydra would miss `# @package`, and put the keys elsewhere."""
+
+    def load_config(self, config_path: str) -> ConfigResult:
+        result = super().load_config(config_path)
+        text = Path(self.path, self._normalize_file_name(config_path)).read_text("utf-8-sig")
+        return dataclasses.replace(result, header=self._get_header_dict(text))
+
+
 class Composer(ConfigLoaderImpl):
     """Composes a sweep's configs. `composing` makes one.
 
@@ -79,6 +90,11 @@ class Composer(ConfigLoaderImpl):
         """Settle the search path, which the primary config and `overrides` may extend."""
         self.ensure_main_config_source_available()
         self._process_config_searchpath(self._name, overrides, self._files)
+        sources = self._files.get_sources()
+        sources[:] = [
+            _YamlFolder(each.provider, each.path) if each.scheme() == "file" else each
+            for each in sources
+        ]
         for name in ("group_exists", "config_exists"):
             setattr(self._files, name, functools.cache(getattr(self._files, name)))
 

@@ -90,16 +90,14 @@ def plan_configured(
     if not any(call.takes_any or call.whole for call in calls):
         used = [*texts, *texts_in(tree_of(request.hydra))]
         checks.refuse_unused(request.settings, needs, used)
+    added = [each.path[0] for each in prepared.late]  # No template has the key of `+key=1,2`.
+    calls = [replace(c, names=[*c.names, *added]) if c.takes_any else c for c in calls]
     scrub = _scrubber(prepared)
     describer = Describer(scrub, signatures[0])
     grid = Grid(tuple(parameters_of(prepared.settings, templates, describer)))
     binder = _binder(prepared, request, grid, Schema(needs), calls[0], scrub)
     binder.pre_task = None if pre_task is None else (pre_task, calls[1])
-    if options.jit:
-        traceable = () if calls[0].whole else binder.direct & {*calls[0].keys(binder.templates[0])}
-        known = [name for name in options.jit if name in grid.strides]
-        constants = [n for n in known if n in calls[0].names and is_data(prepared.trees[0].get(n))]
-        checks.check_untangled(known, texts, {*traceable, *constants})
+    checks.check_traceable(options.jit, grid, binder.direct & {*calls[0].names})
     _freeze_time(binder.templates, [*texts, *texts_in(tree_of(request.hydra))])
     first = CellConfig(binder, 0)
     with first.inspected(), explained("Cannot resolve Hydra's settings"):
@@ -230,7 +228,7 @@ def _binder(
         Arguments(grid, unused | python),
         copied=frozenset(name for name in python if not last[name].typed),
         direct=frozenset(name for name in python if len(last[name].path) == 1) - changed,
-        tuples=frozenset(filter(schema.wants_tuple, task.names)),
+        tuples=frozenset(filter(schema.may_hold_tuples, task.names)),
         task=task,
         pre_task=None,
         scrub=scrub,

@@ -7,10 +7,7 @@ from typing import Any
 
 from hydra.core.utils import env_override
 
-from mushin.engine.config.checks import check_untangled
 from mushin.engine.config.sources import Configs
-from mushin.engine.config.targets import configs_in
-from mushin.engine.config.trees import texts_in
 from mushin.engine.driver import Driver
 from mushin.engine.options import RunOptions
 from mushin.engine.plan import Plan, plan_sweep
@@ -55,8 +52,4 @@ def plan_run(
         from mushin.engine.config.configured import plan_configured
 
         return PlannedRun(*plan_configured(task, keywords, options, configs, pre_task))
-    plan = plan_sweep(task, keywords)
-    if options.jit:
-        trees = list(configs_in(plan.arguments.values.values()))  # type: ignore[attr-defined]
-        check_untangled(options.jit, list(texts_in(trees)), options.jit)
-    return PlannedRun(plan, options)
+    return PlannedRun(plan_sweep(task, keywords), options)

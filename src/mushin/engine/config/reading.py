@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from hydra.core.override_parser.types import Override
+from hydra.core.utils import JobRuntime
 from omegaconf import DictConfig
 
 from mushin.core.errors import UsageError
@@ -62,7 +63,7 @@ def read_request(
     hydra._set_parent(None)
     for name in hydra.job.env_copy:  # Workers inherit these, and some are credentials.
         del hydra.job.env_set[name]
-    if hydra.job.name == "UNKNOWN_NAME":
+    if hydra.job.name == JobRuntime().get("name"):
         hydra.job.name = signature.task
     from_file = [composer.setting(each) for each in composer.parse(sweeper_lines(hydra))]
     for each in (each for each in from_file if each.is_hydras):

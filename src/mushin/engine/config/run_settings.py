@@ -59,7 +59,8 @@ def _folder(options: RunOptions, hydra: DictConfig, typed: Sequence[str]) -> dic
 
 def _launcher(options: RunOptions, hydra: DictConfig, typed: Sequence[str]) -> dict[str, Any]:
     choice = hydra.runtime.choices[_LAUNCHER]
-    if _LAUNCHER not in typed and options.launcher is not None and options.launcher != choice:
+    is_chosen = options.workers != 1 if options.launcher is None else options.launcher != choice
+    if is_chosen and _LAUNCHER not in typed:
         return {}
     if str(hydra.launcher._target_).startswith(_BASIC):
         return {"launcher": None, "launcher_config": None} if options.launcher is not None else {}
@@ -67,7 +68,8 @@ def _launcher(options: RunOptions, hydra: DictConfig, typed: Sequence[str]) -> d
     prefix = "hydra.launcher."
     typed_keys = {key.removeprefix(prefix).split(".")[0] for key in typed if key.startswith(prefix)}
     changed = {
-        key: _resolved(hydra.launcher[key])
+        # The sweep folder is not known yet, so the launcher fills that in.
+        key: value if "hydra.sweep.dir" in str(value) else _resolved(hydra.launcher[key])
         for key, value in tree_of(hydra.launcher).items()
         if key in typed_keys or (key != "_target_" and value != defaults.get(key))
     }

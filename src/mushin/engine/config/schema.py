@@ -5,7 +5,7 @@ import enum
 import pathlib
 import types
 import typing
-from typing import Any, Literal
+from typing import Any, Literal, Optional
 
 from hydra_zen import ZenField, make_config
 from omegaconf import MISSING, OmegaConf
@@ -13,9 +13,11 @@ from omegaconf import MISSING, OmegaConf
 from mushin.core.errors import UsageError
 from mushin.engine.config.mistakes import explained
 from mushin.engine.config.trees import is_data
+from mushin.engine.fingerprint.content import is_config
 from mushin.engine.signature import Signature
 
 _SCALARS = (bool, int, float, str, pathlib.Path)
+_TUPLE_HINTS = ("tuple", "typing.tuple", "<class 'tuple'>")
 
 
 class Schema:
@@ -25,7 +27,7 @@ class Schema:
         self._hints = {name: without_none(hint) for name, hint in signature.hints.items()}
         self._defaults = signature.defaults
         fields = [
-            ZenField(hint | None, None, name)
+            ZenField(Optional[hint], None, name)  # noqa: UP045  (hydra-zen widens `X | None` to Any)
             for name, hint in self._hints.items()
             if hint in _SCALARS or isinstance(hint, enum.EnumType)
         ]
@@ -57,6 +59,11 @@ class Schema:
         hint = self._hints.get(name)
         return tuple in (hint, typing.get_origin(hint), type(self._defaults.get(name)))
 
+    def may_hold_tuples(self, name: str) -> bool:
+        """Whether the parameter is a tuple, or a dataclass, whose tuples a config makes lists."""
+        start = self.starting_point(name)
+        return self.wants_tuple(name) or (dataclasses.is_dataclass(start) and not is_config(start))
+
     def starting_point(self, name: str) -> Any:
         """What a dotted key below the parameter changes: its default, or else its dataclass."""
         hint, default = self._hints.get(name), self._defaults.get(name)
@@ -66,8 +73,16 @@ class Schema:
 
 
 def as_tuple(value: Any) -> Any:
-    """A list as a tuple; any other value as it is."""
+    """A list as a tuple, and so for a new dataclass's fields that are declared as tuples."""
+    for field in dataclasses.fields(value) if _is_instance(value) else ():
+        part = getattr(value, field.name, None)
+        if _is_instance(part) or str(field.type).lower().startswith(_TUPLE_HINTS):
+            object.__setattr__(value, field.name, as_tuple(part))
     return tuple(map(as_tuple, value)) if type(value) is list else value
+
+
+def _is_instance(value: Any) -> bool:
+    return dataclasses.is_dataclass(value) and not isinstance(value, type)
 
 
 def without_none(hint: Any) -> Any:

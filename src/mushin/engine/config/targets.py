@@ -16,6 +16,7 @@ from omegaconf.basecontainer import BaseContainer
 from mushin.core.errors import UsageError
 from mushin.core.scalars import PLAIN
 from mushin.engine.config.mistakes import explained
+from mushin.engine.config.tracers import is_tracer, put_tracers
 from mushin.engine.config.trees import texts_in, tree_of
 from mushin.engine.fingerprint.content import is_config
 from mushin.engine.secrets import is_secret, is_secret_variable
@@ -170,6 +171,8 @@ def build(config: Any, name: str, siblings: Mapping[str, Any]) -> Any:
         if isinstance(each, bool | int | float | str | None) and "${" not in str(each)
     }
     root = OmegaConf.create(literal | {name: config}, flags={"allow_objects": True})
+    if traced := {key: each for key, each in siblings.items() if is_tracer(each)}:
+        put_tracers(root, traced)
     return instantiated(root[name], name)
 
 

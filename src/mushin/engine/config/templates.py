@@ -9,7 +9,8 @@ from typing import Any
 from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.override_parser.types import Override, OverrideType, ValueType
 from omegaconf import MISSING, AnyNode, DictConfig, Node, OmegaConf, UnionNode, ValueNode
-from omegaconf._utils import is_structured_config
+from omegaconf._utils import is_structured_config, type_str
+from omegaconf.errors import ValidationError
 
 from mushin.core.errors import UsageError
 from mushin.core.scalars import PLAIN
@@ -18,7 +19,7 @@ from mushin.engine.config.composer import Composed, Composer
 from mushin.engine.config.mistakes import explained
 from mushin.engine.config.schema import Schema
 from mushin.engine.config.settings import Path, Setting
-from mushin.engine.config.trees import as_node, as_open_node, is_data, tree_of, unlocked
+from mushin.engine.config.trees import as_node, as_open_node, is_data, unlocked
 from mushin.engine.signature import Signature
 
 
@@ -159,10 +160,18 @@ def _typed_nodes(nodes: Iterator[Node | None]) -> list[Node]:
 
 
 def _converted(node: Node, value: Any, typed: bool) -> Any:
-    if not is_data(value) or not (typed or type(value) in PLAIN):
+    if (
+        type(value) is node._metadata.ref_type
+        or not is_data(value)
+        or not (typed or type(value) in PLAIN)
+    ):
         return value
-    scratch = copy.copy(node) if isinstance(node, UnionNode) else node
-    if isinstance(scratch, ValueNode):
-        return scratch.validate_and_convert(value)
-    scratch._set_value(value)
-    return tree_of(scratch._value()) if value is not None else None
+    scratch = copy.deepcopy(node)
+    scratch._set_parent(None)
+    try:
+        scratch._set_value(value)
+    except ValidationError:
+        kind = getattr(node, "enum_type", node._metadata.ref_type)
+        choices = f" ({', '.join(kind.__members__)})" if hasattr(kind, "__members__") else ""
+        raise ValueError(f"{value!r} is no {type_str(kind)}{choices}.") from None
+    return scratch._value()._value() if isinstance(scratch._value(), Node) else scratch._value()

@@ -1,0 +1,5 @@
+# Two processes on this machine.
+defaults:
+  - joblib
+
+n_jobs: 2

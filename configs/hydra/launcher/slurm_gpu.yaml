@@ -1,0 +1,5 @@
+# One GPU a job.
+defaults:
+  - slurm
+
+gpus_per_node: 1

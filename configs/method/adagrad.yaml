@@ -1,0 +1,2 @@
+_target_: optax.adagrad
+learning_rate: 0.3

@@ -1,0 +1,3 @@
+_target_: optax.sgd
+learning_rate: 0.1
+momentum: 0.9

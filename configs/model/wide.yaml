@@ -1,0 +1,3 @@
+_target_: mlp.MLP
+_partial_: true  # The task adds the random keys.
+width: 512
