@@ -277,6 +277,42 @@ def test_under_the_jit_option_it_is_refused_with_the_fix():
         sweep(task).run(seed=multirun([1, 2]), jit=["seed"])
 
 
+def test_a_summary_lost_in_a_power_cut_does_not_stop_a_resume():
+    def task():
+        MetricsCallback().log(0, loss=1.0)
+        return int(Path("ready").read_text())
+
+    sweep(task).run(working_dir="out", on_error="nan")
+    [summary] = Path("out/cells").rglob("mushin_provenance.json")
+    summary.write_bytes(b"")
+    Path("ready").write_text("3")
+    assert sweep(task).run(working_dir="out", resume=True).score == 3
+
+
+def test_a_full_disk_warns_and_training_goes_on(project):
+    project.write(
+        "full.py",
+        """
+        import resource, signal, mushin
+
+        def task():
+            metrics = mushin.MetricsCallback()
+            signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+            usual = resource.getrlimit(resource.RLIMIT_FSIZE)
+            resource.setrlimit(resource.RLIMIT_FSIZE, (200, usual[1]))
+            for step in range(100):
+                metrics.log(step, loss=1.0)
+            resource.setrlimit(resource.RLIMIT_FSIZE, usual)
+            return metrics
+
+        print(mushin.sweep(task).run().sizes["step"])
+        """,
+    )
+    done = project.run("full.py")
+    assert done.stdout == "100\n"
+    assert done.stderr.count("Training goes on") == 1
+
+
 def test_a_torn_row_or_a_removed_folder_does_not_stop_load():
     def task():
         MetricsCallback().log([0, 1], loss=[1.0, 0.125])

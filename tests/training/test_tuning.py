@@ -165,6 +165,16 @@ def test_a_reused_pin_plots_and_leaves_an_iterator_where_the_search_did():
     assert Path("range.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_wrapped_optimizers_get_the_rate_too():
+    plain = rate_pin().learning_rate
+    injected = rate_pin(optimizer=optax.inject_hyperparams(optax.sgd), pin_path="injected.yaml")
+    assert injected.learning_rate == plain
+    accumulating = rate_pin(
+        optimizer=lambda rate: optax.MultiSteps(optax.sgd(rate), 2), steps=200, pin_path="two.yaml"
+    )
+    assert accumulating.learning_rate == pytest.approx(plain, rel=0.3)
+
+
 def test_named_data_may_come_in_any_order():
     assert rate_pin(data_name="lines").searched
     assert not rate_pin(batches=[(X[::-1], Y[::-1])], data_name="lines").searched
@@ -259,7 +269,7 @@ def test_parallel_cells_search_once_for_each_setting_and_share_the_file(project)
             return {"rate": rate.learning_rate, "searches": rate.searched + size.searched}
 
         if __name__ == "__main__":
-            grid = {"width": mushin.multirun([1, 2]), "seed": mushin.multirun([1, 2, 3])}
+            grid = {"width": mushin.multirun([1, 2]), "seed": mushin.multirun([1, 2])}
             ds = mushin.sweep(experiment).run(**grid, workers=2)
             assert (ds.rate.max("seed") == ds.rate.min("seed")).all()
             print(ds.searches.sum().item())

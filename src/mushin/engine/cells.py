@@ -9,10 +9,11 @@ from pathlib import Path
 
 from mushin.core.code import Code, changed_names
 from mushin.core.errors import UsageError
+from mushin.core.files import sync
 from mushin.core.scalars import to_plain
 from mushin.store import curves
-from mushin.store.checkpoints import last_checkpoint
-from mushin.store.folder import Run, file_name, read_json, write_json
+from mushin.store.checkpoints import attempt_folders, last_checkpoint
+from mushin.store.folder import Run, file_name, write_json
 from mushin.store.provenance import SUMMARY, read_provenance
 
 _CONFIG = "config.yaml"
@@ -58,11 +59,21 @@ class RunningCell:
         self.folder: Path | None = None
         self._resume = resume
         self._attempt = 0
+        self._on_disk = False
         self._held = contextlib.ExitStack()
         self._loggers: list[str] = []
 
     def open_folder(self) -> Path:
         """Make the cell's folder, or take over that of an unfinished attempt."""
+        folder = self._open_folder()
+        if not self._on_disk:  # Checkpoints may follow, which a resume finds by the summary.
+            sync(folder / SUMMARY)
+            sync(folder)
+            self._on_disk = True
+        return folder
+
+    def _open_folder(self) -> Path:
+        """The folder, without the wait for the disk, which is long beside a short training."""
         if self.folder is None:
             parent = curves.cell_parent(self.run, self.cell)
             code = curves.cell_code(self.run, self.cell)
@@ -70,7 +81,9 @@ class RunningCell:
             config = self.run.grid.config_at(self.cell)
             (self.folder / _CONFIG).write_text(_as_yaml(config), encoding="utf-8")
             own = {"attempt": self._attempt, "code": code}
-            write_json(self.folder / SUMMARY, read_provenance(self.run.path) | own)
+            self._on_disk = self._attempt > 1
+            summary = read_provenance(self.run.path) | own
+            write_json(self.folder / SUMMARY, summary, durable=self._on_disk)
         return self.folder
 
     def resume_point(self) -> Resume:
@@ -85,7 +98,7 @@ class RunningCell:
 
         `on_close` is called when the cell ends, before the file is closed. It must not raise.
         """
-        folder = self.open_folder()
+        folder = self._open_folder()
         if not self._loggers:
             curves.leave_note(self.run, self.cell, folder, self._attempt)
             self._held.callback(self._loggers.clear)
@@ -111,12 +124,11 @@ class RunningCell:
         return None if folder is None else folder.relative_to(self.run.sweep_folder).as_posix()
 
     def _claim(self, parent: Path, code: Code) -> tuple[Path, int]:
-        for summary in sorted(parent.glob(f"*/{SUMMARY}"), reverse=True):
-            earlier = read_json(summary)
+        for folder, earlier in attempt_folders(parent).items():
             may_continue = self._resume or earlier["run"] == self.run.name  # Slurm requeued it.
             unchanged = not changed_names(earlier["code"], code)
-            if may_continue and unchanged and self._lock(summary.parent):
-                return summary.parent, earlier["attempt"] + 1
+            if may_continue and unchanged and self._lock(folder):
+                return folder, earlier["attempt"] + 1
         labels = ",".join(f"{k}={v}" for k, v in self.run.grid.labels_at(self.cell).items())
         folder = parent / file_name(f"{self.run.name}-{labels}")
         folder.mkdir(parents=True, exist_ok=True)

@@ -1,8 +1,13 @@
-"""Finding the checkpoints in a cell's folder."""
+"""Finding a cell's folders, and the checkpoints in them."""
 
 import re
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+
+from mushin.core.errors import StoreError
+from mushin.store.folder import read_json
+from mushin.store.provenance import SUMMARY
 
 _CHECKPOINT = re.compile(
     r"\d+|(ckpt|checkpoint|step|epoch)[_=.-]?\d.*"
@@ -12,6 +17,18 @@ _CHECKPOINT = re.compile(
 _NAMED_BY_STEP = re.compile(r"(?:(?:ckpt|checkpoint|.*step)[_=.-]?)?(?P<step>\d+)", re.IGNORECASE)
 _UNFINISHED = re.compile(r"^\.|(^|[._-])(tmp|partial)([._-]|$)")
 _ORBAX_MARK = "_CHECKPOINT_METADATA"
+
+
+def attempt_folders(parent: Path) -> dict[Path, dict[str, Any]]:
+    """The folders that one cell has had, newest first, each with its provenance."""
+    found = {}
+    for summary in sorted(parent.glob(f"*/{SUMMARY}"), reverse=True):
+        try:
+            found[summary.parent] = read_json(summary)
+        except StoreError:  # Where a cell only logged, a power cut can leave it empty.
+            if last_checkpoint(summary.parent) is not None:
+                raise
+    return found
 
 
 def last_checkpoint(folder: Path) -> Path | None:

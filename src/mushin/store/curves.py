@@ -11,6 +11,7 @@ import os
 import re
 import time
 import warnings
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -168,25 +169,27 @@ def _read_file(path: Path) -> Iterator[tuple[Logger, list[Row]]]:
 
 
 def still_valid(earlier: Sequence[Row], later: Points) -> list[Row]:
-    """The rows of earlier attempts up to where a later one took over.
+    """The rows of earlier attempts, without those of the steps that a later one trained again.
 
-    That place is found in the order of logging, so that metrics may count steps differently, as
-    when one is logged by batch and another by epoch.
+    Each metric ends where the later attempt begins it, so metrics may count steps differently, as
+    by batch and by epoch. One that is logged only now and then also ends with the most frequent.
     """
     first = {name: min(values) for name, values in later.items()}
 
     def redone(name: str, row: Row) -> bool:
         return bool(row[STEP] >= first.get(name, math.inf))
 
-    overtaken = (at for at, row in enumerate(earlier) if any(redone(name, row) for name in row))
-    cut = next(overtaken, len(earlier))
-    # Rows from a device may be written late. Those of steps before the cut still count.
-    late = (
+    counts = Counter(name for row in earlier for name in row if name != STEP)
+    frequent = max(counts, key=counts.__getitem__, default="")
+    its_rows = [at for at, row in enumerate(earlier) if frequent in row]
+    cut = next((at for at in its_rows if redone(frequent, earlier[at])), len(earlier))
+    starts_over = its_rows[:1] == [cut]
+    # Rows from a device are written late, so some after the cut are of steps before it.
+    late = [] if starts_over else [row for row in earlier[cut:] if row[STEP] < first[frequent]]
+    return [
         {name: value for name, value in row.items() if not redone(name, row)}
-        for row in earlier[cut:]
-        if cut and row[STEP] < earlier[cut][STEP]
-    )
-    return [*earlier[:cut], *late]
+        for row in (*earlier[:cut], *late)
+    ]
 
 
 def points_of(rows: Iterable[Row]) -> Points:

@@ -123,11 +123,12 @@ class MetricsCallback(Mapping[str, "xr.DataArray"]):
         return xr.DataArray(curve.values, {STEP: curve.labels[0]}, curve.dims, name)
 
     def __contains__(self, name: object) -> bool:
-        return name in list(self)
+        self.flush()
+        return name in self._book.points()
 
     def __iter__(self) -> Iterator[str]:
         self.flush()
-        return iter(self._book.names())
+        return iter(self._book.points())
 
     def __len__(self) -> int:
         return sum(1 for _ in self)
@@ -140,7 +141,7 @@ class MetricsCallback(Mapping[str, "xr.DataArray"]):
 
     def __repr__(self) -> str:
         book = vars(self).get("_book")
-        return f"<MetricsCallback of {', '.join(book.names() if book else ()) or 'nothing yet'}>"
+        return f"<MetricsCallback of {', '.join(book.points() if book else ()) or 'nothing yet'}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copy belongs to the cell that first uses it, so a callback can be a sweep's argument.

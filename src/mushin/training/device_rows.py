@@ -1,7 +1,6 @@
 """Getting logged values off a device without making the training loop wait for it."""
 
 import functools
-import math
 from typing import Any
 
 import jax
@@ -13,12 +12,10 @@ from mushin.core.errors import UsageError
 from mushin.store.curves import Row
 from mushin.training import logbook
 
-with core.take_current_trace():
+with jax.core.eval_context():
     _NOT_TRACING = core.get_opaque_trace_state()
 
 _copy = jax.jit(jnp.copy)
-
-_Layout = list[tuple[str, tuple[int, ...], np.dtype[Any]]]
 
 
 def is_tracing() -> bool:
@@ -63,17 +60,18 @@ def stage(token: Any, logged: Row) -> None:
     arrays = {"": jnp.asarray(token, jnp.int32)} | {
         name: jax.lax.stop_gradient(each) for name, each in logged.items() if _on_device(each)
     }
-    layout = [(name, each.shape, each.dtype) for name, each in arrays.items()]
-    # A callback's cost grows with its arguments, so it gets one.
-    packed = jnp.concatenate([each.ravel().view(jnp.uint8) for each in arrays.values()])
+    # A callback's cost grows with its arguments, so all scalars share one. Others may be sharded.
+    scalars = {name: arrays.pop(name) for name in list(arrays) if arrays[name].ndim == 0}
+    packed = jnp.concatenate([each[None].view(jnp.uint8) for each in scalars.values()])
+    types = {name: each.dtype for name, each in scalars.items()}
     logbook.expect_compiled_rows()
-    jax.debug.callback(functools.partial(_arrive, fixed, layout), packed)
+    jax.debug.callback(functools.partial(_arrive, fixed, types), packed, arrays)
 
 
-def _arrive(fixed: Row, layout: _Layout, packed: Any) -> None:
+def _arrive(fixed: Row, types: dict[str, np.dtype[Any]], packed: Any, arrays: Row) -> None:
     content, offset = np.asarray(packed), 0
-    logged = dict(fixed)
-    for name, shape, dtype in layout:
-        logged[name] = np.ndarray(shape, dtype, content, offset)
-        offset += math.prod(shape) * dtype.itemsize
+    logged = fixed | arrays
+    for name, dtype in types.items():
+        logged[name] = np.ndarray((), dtype, content, offset)
+        offset += dtype.itemsize
     logbook.deliver(int(logged.pop("")), logged)

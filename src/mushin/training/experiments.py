@@ -11,7 +11,7 @@ from mushin.core.code import changed_names
 from mushin.core.errors import UsageError
 from mushin.core.record import Array, Values
 from mushin.store import curves
-from mushin.store.checkpoints import checkpoint_order, checkpoints_in
+from mushin.store.checkpoints import attempt_folders, checkpoint_order, checkpoints_in
 from mushin.store.folder import is_sweep_folder, read_json
 from mushin.store.provenance import SUMMARY
 from mushin.store.results import Results
@@ -102,7 +102,7 @@ def _unfinished_folder(results: Results, cell: int) -> Path | None:
     parent = results.folder / "cells" / results.grid.identity_of(cell)
     if not parent.exists():
         return None
-    summaries = {path.parent: read_json(path) for path in parent.glob(f"*/{SUMMARY}")}
+    summaries = attempt_folders(parent)
     planned = list(results.runs_with(cell))
     order = {run.name: at for at, (run, _) in enumerate(planned)}
     folders = [

@@ -192,7 +192,9 @@ def _range_test(
 
     @functools.partial(jax.jit, donate_argnums=2)
     def step(rate: Any, state: Any, moments: Any, batch: Any) -> tuple[Any, Any, Any]:
-        return trial.step(optimizer(rate), state, moments, batch)
+        tx = optimizer(rate)
+        moments = jax.tree.map_with_path(_with_new_rate, moments, tx.init(state[0]))
+        return trial.step(tx, state, moments, batch)
 
     # Copied, as some optimizers keep the parameters themselves, which must not be donated.
     moments = jax.tree.map(jax.numpy.copy, optimizer(float(rates[0])).init(trial.state[0]))
@@ -210,6 +212,11 @@ def _range_test(
             "Give a list or a loader, which can be repeated, or fewer steps."
         )
     return losses[1:]
+
+
+def _with_new_rate(path: Any, kept: Any, fresh: Any) -> Any:
+    """An optimizer from `optax.inject_hyperparams` reads the rate from its state."""
+    return fresh if ".hyperparams[" in jax.tree_util.keystr(path) else kept
 
 
 def _has_diverged(losses: list[float]) -> bool:

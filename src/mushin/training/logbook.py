@@ -40,6 +40,7 @@ class Logbook:
         self.compiled = False
         self.known_names: set[str] = set()
         self._points: Points = {}
+        self._joined: Points | None = None
         self._shapes: dict[str, tuple[int, ...]] = {}
         self._earlier: list[Row] = []
         self._writer: CurveWriter | None = None
@@ -59,6 +60,7 @@ class Logbook:
         try:
             rows = _rows_in(logged)
             with self._lock:
+                self._joined = None
                 for row in rows:
                     self._keep(row)
                 if self._writer is not None:
@@ -95,16 +97,12 @@ class Logbook:
     def points(self) -> Points:
         """All that arrived, after the steps of earlier attempts that were not trained again."""
         with self._lock:
-            points = points_of(still_valid(self._earlier, self._points)) if self._earlier else {}
-            for name, values in self._points.items():
-                points.setdefault(name, {}).update(values)
-        return points
-
-    def names(self) -> list[str]:
-        """The metrics in `points`."""
-        with self._lock:
-            own = list(self._points)
-        return list(self.points()) if self._earlier else own
+            if self._joined is None:
+                kept = still_valid(self._earlier, self._points) if self._earlier else []
+                self._joined = points_of(kept)
+                for name, values in self._points.items():
+                    self._joined.setdefault(name, {}).update(values)
+            return self._joined
 
     def _keep(self, row: Row) -> None:
         step = row[STEP]

@@ -48,7 +48,8 @@ class PinFile:
             if not retune:
                 self._warn_of_others(pins, settings)
             found = search() | {"settings": settings}
-            self._write([*(each for each in self._read() if each["settings"] != settings), found])
+            others = [each for each in self._read() if _differences(each, settings)]
+            self._write([*others, found])
         return found, True
 
     def damaged(self, cause: str) -> UsageError:
@@ -61,20 +62,13 @@ class PinFile:
         )
 
     def _find(self, pins: list[Pin], settings: dict[str, Any]) -> Pin | None:
-        matching = [pin for pin in pins if pin["settings"] == settings]
+        matching = [pin for pin in pins if not _differences(pin, settings)]
         if len({repr(pin.get(self._kind)) for pin in matching}) > 1:
             raise self.damaged(f"it has different values of {self._kind} for the same settings")
         return matching[0] if matching else None
 
     def _warn_of_others(self, pins: list[Pin], settings: dict[str, Any]) -> None:
-        def differences(pin: Pin) -> list[str]:
-            return [
-                f"{name} was {pin['settings'].get(name)!r} and is {value!r}"
-                for name, value in settings.items()
-                if pin["settings"].get(name) != value
-            ]
-
-        others = [differences(pin) for pin in pins if self._kind in pin]
+        others = [_differences(pin, settings) for pin in pins if self._kind in pin]
         if others:
             warnings.warn(
                 printable(
@@ -98,7 +92,7 @@ class PinFile:
             return []
         if not isinstance(content, dict) or content.keys() != {"format", "pins"}:
             raise self.damaged("it must have the keys 'format' and 'pins', and no others")
-        if content["format"] != PIN_FORMAT:
+        if str(content["format"]) != str(PIN_FORMAT):
             raise self.damaged(
                 f"it has format {content['format']!r}, and this mushin reads {PIN_FORMAT}"
             )
@@ -130,6 +124,14 @@ class PinFile:
             raise StoreError(
                 f"Cannot write {self.path}: {error.strerror}. Give another pin_path."
             ) from error
+
+
+def _differences(pin: Pin, settings: dict[str, Any]) -> list[str]:
+    return [
+        f"{name} was {pin['settings'].get(name)!r} and is {value!r}"
+        for name, value in settings.items()
+        if str(pin["settings"].get(name)) != str(value)
+    ]
 
 
 def _is_pin(pin: object) -> bool:
