@@ -18,18 +18,18 @@ from mushin.llm.question import Corpus, Question
 from mushin.metrics.text import BATTERY
 
 ALPHA = 0.05
-NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(80)
+NODES, WEIGHTS = np.polynomial.hermite_e.hermegauss(150)
 
 
-def right_or_wrong(rng, *, items=200, seeds=5, skill=0.5, sizes=None):
+def right_or_wrong(rng, *, items=200, seeds=5, skill=0.5, sizes=None, quirks=1.5):
     """Items differ in difficulty, and each system has its own good and bad items and clusters."""
     clusters = None if sizes is None else np.repeat(np.arange(len(sizes)), sizes)
     items = items if sizes is None else len(clusters)
-    logits = skill + rng.normal(0, 1.5, items) + rng.normal(0, 1.5, (2, 1, items))
+    logits = skill + rng.normal(0, 1.5, items) + rng.normal(0, quirks, (2, 1, items))
     if sizes is not None:
         logits += rng.normal(0, 1, (2, 1, len(sizes)))[..., clusters]
     right = rng.random((2, seeds, items)) < special.expit(logits)
-    spread = np.sqrt(4.5 + (sizes is not None))
+    spread = np.sqrt(1.5**2 + quirks**2 + (sizes is not None))
     truth = WEIGHTS @ special.expit(skill + spread * NODES) / WEIGHTS.sum()
     scores = dict(zip("ab", right, strict=True))
     default = compare_scores(scores, clusters=clusters)
@@ -67,6 +67,7 @@ class Sentences:
 
 def scenarios():
     yield "200 items, 5 seeds", right_or_wrong, "seeds"
+    yield "200 items, 5 seeds that often agree", partial(right_or_wrong, quirks=5), "seeds"
     yield "30 items, 5 seeds", partial(right_or_wrong, items=30), "seeds"
     yield "200 items, deterministic", partial(right_or_wrong, seeds=1), ""
     yield "15 items, deterministic", partial(right_or_wrong, seeds=1, items=15), ""

@@ -41,7 +41,7 @@ def dropping(every):
 def test_torchmetrics_give_their_own_corpus_score(name):
     from torchmetrics import text
 
-    metric = getattr(text, name)(**({"rouge_keys": "rougeL"} if "ROUGE" in name else {}))
+    metric = getattr(text, name)(**({"rouge_keys": "rougeL"} if name == "ROUGEScore" else {}))
     systems = {"weak": dropping(4), "strong": dropping(12)}
     result = compare_llms(systems, DATA, metric, seeds=[0])
     assert metric.update_count == 0
@@ -49,7 +49,7 @@ def test_torchmetrics_give_their_own_corpus_score(name):
     wanted = metric(
         systems["weak"](SENTENCES, 0), [[s] for s in SENTENCES] if nested else SENTENCES
     )
-    key, wanted = next(iter(wanted.items())) if "ROUGE" in name else ("score", wanted)
+    key, wanted = next(iter(wanted.items())) if name == "ROUGEScore" else ("score", wanted)
     assert result.summary()["mean"][0] == pytest.approx(float(wanted), rel=1e-5)
     assert result.comparisons.set_index("metric")["better"][key] == "strong"
 

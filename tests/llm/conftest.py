@@ -47,7 +47,9 @@ class Handler(BaseHTTPRequestHandler):
             return
         reply = body["text"].upper().encode()
         self.send_response(status)
-        for name, value in (headers | {"Content-Length": len(reply)}).items():
+        for name, value in (
+            headers | {"Content-Length": len(reply), "Set-Cookie": f"t={time.time()}"}
+        ).items():
             self.send_header(name, str(value))
         self.end_headers()
         self.wfile.write(reply)

@@ -46,6 +46,15 @@ class Shouter:
         return shout(inputs, seed, self.prompt)
 
 
+def with_attributes(prompt):
+    def system(inputs, seed):
+        system.calls += 1
+        return shout(inputs, seed, system.prompt)
+
+    system.prompt, system.calls = prompt, 0
+    return system
+
+
 def score(system, data, **options):
     options = {"seeds": [0], "cache": "cache"} | options
     return compare_llms({"a": system}, data, eq, **options).data["score"].mean().item()
@@ -85,6 +94,7 @@ def test_inputs_that_look_alike_have_their_own_keys():
         lambda prompt: lambda inputs, seed: shout(inputs, seed, prompt),
         lambda prompt: lambda inputs, seed, prompt=prompt: shout(inputs, seed, prompt),
         Shouter,
+        with_attributes,
         lambda prompt: Shouter(prompt).__call__,
         lambda prompt: builds(Shouter, prompt=prompt),
         lambda prompt: builds(shout, prompt=prompt, zen_partial=True),
@@ -160,8 +170,11 @@ def test_a_live_client_hits_the_cache_until_its_prompt_changes(api, words, kind)
 
 
 def test_trying_a_client_out_does_not_change_it(api, words):
-    score(Client(api.url), words)
+    first = Client(api.url)
+    first.session.headers["Authorization"] = "Bearer old"
+    score(first, words)
     client = Client(api.url)
+    client.session.headers["Authorization"] = "Bearer new"
     client(["hello"], 0)
     score(client, words)
     assert len(api.requests) == 12 + 1
@@ -204,6 +217,18 @@ def test_changed_weights_are_a_changed_system(words):
     assert score(system, words) == 1
     weights[1] = 1
     assert score(system, words) == 0
+
+
+def test_a_secret_that_the_prompt_is_about_is_no_credential(words):
+    class Guard:
+        def __init__(self, secret):
+            self.secret = secret
+
+        def __call__(self, inputs, seed):
+            return shout(inputs, seed, self.secret)
+
+    assert [score(Guard(word), words) for word in ("", "pineapples", "pineapples")] == [1, 0, 0]
+    assert len(CALLS) == 2 * 12
 
 
 def test_a_cache_key_stands_for_an_objects_state(words):

@@ -128,6 +128,11 @@ def test_batches(batch_size, sizes):
     assert seen == sizes
 
 
+def test_the_bar_counts_answers(capsys):
+    compare_llms(SYSTEMS, DATA, eq, progress=True)
+    assert "600/600" in capsys.readouterr().err
+
+
 def test_a_system_that_changes_its_inputs_changes_only_its_own():
     def chat(inputs, seed):
         for messages in inputs:
@@ -138,13 +143,14 @@ def test_a_system_that_changes_its_inputs_changes_only_its_own():
     assert compare_llms({"a": chat, "b": chat}, data, eq).data["score"].all()
 
 
-class Model:
-    alive = weakref.WeakSet()
+ALIVE = weakref.WeakSet()
 
+
+class Model:
     def __init__(self):
         gc.collect()
-        assert not Model.alive
-        Model.alive.add(self)
+        assert not ALIVE
+        ALIVE.add(self)
 
     def __call__(self, inputs, seed):
         return inputs

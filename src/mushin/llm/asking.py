@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from mushin.llm.cache import Shelf, keys_of
+from mushin.llm.cache import Shelf, key_of
 from mushin.llm.calls import Caller
 from mushin.llm.items import Items
 from mushin.llm.judge import Judge
@@ -101,7 +101,7 @@ class Judging:
     def __call__(self, outputs: Sequence[Any], references: Sequence[Any]) -> Scored:
         """Each output's score."""
         prompts = list(map(self._judge.prompt, self._items.inputs, outputs, references))
-        keys = [keys_of([prompt])[0] for prompt in prompts]
+        keys = list(map(key_of, prompts))
         jobs = {}
         for position, (key, prompt) in enumerate(zip(keys, prompts, strict=True)):
             if key in self._scores or key in jobs:

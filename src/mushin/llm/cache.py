@@ -34,10 +34,15 @@ def keys_of(inputs: Sequence[Any]) -> list[str]:
     seen: Counter[str] = Counter()
     keys = []
     for value in inputs:
-        key = hashlib.sha256(_spelled(value)).hexdigest()[:20]
+        key = key_of(value)
         keys.append(f"{key}+{seen[key]}" if key in seen else key)
         seen[key] += 1
     return keys
+
+
+def key_of(value: Any) -> str:
+    """The hash of an input or a prompt."""
+    return hashlib.sha256(_spelled(value)).hexdigest()[:20]
 
 
 def _spelled(value: Any) -> bytes:
@@ -121,7 +126,8 @@ class Shelf:
             self._folder.mkdir(parents=True, exist_ok=True)
         if not os.access(self._folder, os.W_OK):
             raise StoreError(f"Cannot write to {self._folder}. Give another cache=.")
-        self._files = self._files or named_files(self._identity)
+        self._files = named_files(self._identity)
+        self._sync_due = time.monotonic() + _MOST_UNSYNCED_SECONDS
 
     def add(self, seed: int, keys: Sequence[str], outputs: Sequence[Any]) -> None:
         """Store one call's outputs. They outlive the process once this returns."""

@@ -19,6 +19,7 @@ from mushin.llm.retries import TOO_MANY_REQUESTS, may_pass, pause_after, status_
 MOST_CONCURRENT = 1024
 T = TypeVar("T")
 
+_LOOP_THREAD = "mushin-llm-loop"
 _starting_loop = threading.Lock()
 
 
@@ -52,6 +53,8 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         return result
     import asyncio
 
+    if threading.current_thread().name == _LOOP_THREAD:
+        raise UsageError("An async system cannot wait for an async judge. Await its function.")
     with _starting_loop:
         loop = _loop(os.getpid())
     outcome, error = asyncio.run_coroutine_threadsafe(_outcome(result), loop).result()
@@ -73,7 +76,7 @@ def _loop(process: int) -> Any:
     import asyncio
 
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="mushin-llm-loop", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
     return loop
 
 

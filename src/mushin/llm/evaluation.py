@@ -12,6 +12,7 @@ import xarray as xr
 
 from mushin.core.errors import UsageError
 from mushin.engine.config.markers import multirun
+from mushin.engine.fingerprint.content import hash_parts
 from mushin.engine.progress import _bar, _in_notebook, _in_terminal
 from mushin.llm.asking import Asker, Judging
 from mushin.llm.cache import Shelf, keys_of
@@ -117,7 +118,7 @@ class Evaluation:
             users.append(asker)
         for name, scorer in self._given.items():
             if isinstance(scorer, Judge):
-                shelf = shelf_of(f"judge of {name}", scorer.judge)
+                shelf = shelf_of(_name_of_judge(name, self._given), scorer.judge)
                 scorer = Judging(scorer, self._items, shelf, caller, self._report)
                 users.append(scorer)
             self._scorers[name] = scorer
@@ -174,6 +175,13 @@ class Evaluation:
                 f"{name!r} is not a finite number for method={method!r}, seed={seed}, item={item}, "
                 f"whose output is {outputs[item]!r:.200}. {ADVICE}"
             )
+
+
+def _name_of_judge(metric: str, scorers: Mapping[str, Scorer | Judge]) -> str:
+    """Its rubric, so that renaming the metric costs nothing, unless another judge has it too."""
+    rubrics = {name: each.rubric for name, each in scorers.items() if isinstance(each, Judge)}
+    is_shared = list(rubrics.values()).count(rubrics[metric]) > 1
+    return f"judge {hash_parts(rubrics[metric])[:6]}" + f" of {metric}" * is_shared
 
 
 class _StoppedError(Exception):

@@ -15,7 +15,7 @@ from mushin.engine.fingerprint.bytecode import nested_code
 from mushin.engine.fingerprint.content import hash_parts
 from mushin.engine.fingerprint.project import is_project_class, is_project_file
 from mushin.engine.fingerprint.reach import Reach, Variable
-from mushin.engine.secrets import is_secret, is_secret_variable
+from mushin.engine.secrets import is_credential, is_secret_variable
 from mushin.llm.tallies import tallies_in
 
 KEY_ATTRIBUTE = "mushin_cache_key"
@@ -30,6 +30,7 @@ _WRITING = frozenset(
     {"write", "writelines", "write_text", "write_bytes", "writerow", "dump", "print"}
 )
 _HEADERS = ("Headers", "CaseInsensitiveDict", "CIMultiDict")
+_LAZY = ("_platform", "_lazy_")  # What the providers' clients fill in at their first call.
 _ABSENT = "absent"
 
 # What calls of a system did to it, by place and by key, as `Reach.forgive_updates` has it. Places
@@ -142,7 +143,7 @@ class _SystemReach(Reach):
 
     def _note_secrets(self, mapping: Mapping[Any, Any]) -> None:
         for name, value in mapping.items():
-            if is_secret(name, value):
+            if is_credential(name, value):
                 self._secrets[f"{len(self._secrets)}.{name}"] = value
 
     def _array(self, value: Any, array: Any) -> tuple[object, ...]:
@@ -172,7 +173,7 @@ class _SystemReach(Reach):
 
     def _object(self, value: Any) -> tuple[object, ...]:
         kind = type(value)
-        if _is_plumbing(kind) or value is os.environ:
+        if _is_plumbing(kind):
             return (kind.__name__,)
         if hasattr(kind, KEY_ATTRIBUTE) or KEY_ATTRIBUTE in getattr(value, "__dict__", ()):
             return self.digest(kind), self.digest(getattr(value, KEY_ATTRIBUTE))
@@ -180,18 +181,19 @@ class _SystemReach(Reach):
             return self._items({str(k).replace("-", "_"): each for k, each in value.items()})
         if not _is_its_attributes(value):
             return super()._object(value)
-        self._digests[id(vars(value)),] = ""
         return self.digest(kind), list(self._attributes(value))
 
     def _attributes(self, value: Any) -> Iterator[tuple[str, str]]:
         kind, state = type(value), vars(value)
         is_own = all(is_project_class(each) for each in kind.__mro__ if _has_methods(each))
         self._note_secrets(state)
+        self._digests[id(state),] = ""
         for name, held in sorted(state.items()):
             is_cached = isinstance(getattr(kind, name, None), functools.cached_property)
-            if is_secret(name, held) or (is_own and self._is_tally(name, held)):
+            is_lazy = is_cached or name.startswith(_LAZY)
+            if is_credential(name, held) or (is_own and self._is_tally(name, held)):
                 continue
-            if _is_plumbing(type(held)) or (is_cached and not is_project_class(kind)):
+            if _is_plumbing(type(held)) or (is_lazy and not is_project_class(kind)):
                 continue
             digest = self._read(Variable(state, name))
             # None is left out like the socket that takes its place.
@@ -211,9 +213,8 @@ def _environment(names: set[str]) -> dict[str, str]:
 
 
 def _is_plumbing(kind: type) -> bool:
-    return bool(_PLUMBING.match(f"{kind.__module__}.{kind.__name__}")) and not is_project_class(
-        kind
-    )
+    names = (f"{each.__module__}.{each.__name__}" for each in kind.__mro__)
+    return any(map(_PLUMBING.match, names)) and not is_project_class(kind)
 
 
 def _has_methods(kind: type) -> bool:

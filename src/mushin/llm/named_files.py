@@ -9,20 +9,25 @@ from pathlib import Path
 
 from mushin.llm.identity import Identity
 
-_LONGEST_NAME = 1024
 _MOST_BYTES_HASHED = 1 << 24
 _NOT_INPUTS = (".py", ".ipynb", ".log", ".env", ".pem", ".crt")
-_PROMPT_FILE = re.compile(r"[\w./~-]+\.(txt|md|json|ya?ml|toml|j2|jinja2?|prompt)")
+_PROMPT_FILE = re.compile(r"[\w./~-]{1,1000}\.(txt|md|json|ya?ml|toml|j2|jinja2?|prompt)")
 _WEIGHTS = ("*.safetensors", "*.gguf", "pytorch_model*.bin")
 
 
 def named_files(identity: Identity) -> dict[str, str]:
     """A stamp for each file that the system names, also for a prompt file that is yet to come."""
+    # A system may hold a million texts, too many to look each up on the disk.
+    starts = {"", ".", "..", "~"}
+    for folder in identity.folders:
+        with contextlib.suppress(OSError):
+            starts.update(path.name for path in folder.iterdir())
     stamps = {}
     for text in identity.texts:
-        if len(text) <= _LONGEST_NAME and text.isprintable() and not text.endswith(_NOT_INPUTS):
+        is_awaited = not identity.writes and _PROMPT_FILE.fullmatch(text)
+        if (is_awaited or text.partition("/")[0] in starts) and not text.endswith(_NOT_INPUTS):
             stamp = stamp_of(text, identity.folders)
-            if stamp or (_PROMPT_FILE.fullmatch(text) and not identity.writes):
+            if stamp or is_awaited:
                 stamps[text] = stamp
     return stamps
 

@@ -14,7 +14,7 @@ _END = (
     r"| (?:as|because|since|it|the|this|that)\b)"
 )
 _VERDICT = rf"(?:(?P<word>{'|'.join(_WORDS)})|{_RATING}){_END}"
-_LABEL = r"score|rating|verdict|grade|judge?ment|decision"
+_LABEL = r"score|rating|verdict|grade|judgement|judgment|decision"
 _WEAK_LABEL = r"(?:final )?answer|result|(?:is_)?correct|pass(?:ed)?"
 _AFTER_LABEL = r"""["']?(?: ?[:=>\n]| is:?| of)\s?["'\[]{0,2}"""
 

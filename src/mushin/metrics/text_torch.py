@@ -76,7 +76,7 @@ class TorchText:
         return np.array(scores)
 
     def _means(self, pairs: list[tuple[Any, Any]]) -> dict[str, Scored]:
-        """A metric that keeps lists, such as ROUGE, is a mean over items, and that is checked."""
+        """A metric that keeps lists, as `ROUGEScore` does, must be a mean over items."""
         rows = []
         for pair in pairs:
             self._take(pair)
