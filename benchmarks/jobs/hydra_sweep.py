@@ -1,4 +1,4 @@
-"""One sweep over two config groups and two values: hydra_sweep.py WAY MODELS METHODS RATES SEEDS."""
+"""A sweep over two groups and two values: hydra_sweep.py WAY MODELS METHODS RATES SEEDS."""
 
 import json
 import subprocess
@@ -9,7 +9,7 @@ import hydra_task
 
 way, *shape = sys.argv[1], *map(int, sys.argv[2:])
 folder = hydra_task.write_configs(*shape[:2])
-overrides = hydra_task.overrides(*shape[2:])
+overrides = hydra_task.overrides(*shape)
 
 if way == "zen":
     from hydra_zen import launch, make_config, zen

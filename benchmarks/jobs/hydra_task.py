@@ -25,9 +25,13 @@ def write_configs(models, methods):
     return Path("conf").absolute()
 
 
-def overrides(rates, seeds):
-    listed = ",".join(str((n + 1) / 8) for n in range(rates))
-    return ["model=glob(*)", "method=glob(*)", f"lr={listed}", f"seed=range({seeds})"]
+def overrides(models, methods, rates, seeds):
+    return [
+        "model=" + ",".join(f"m{n}" for n in range(models)),
+        "method=" + ",".join(f"o{n}" for n in range(methods)),
+        "lr=" + ",".join(str((n + 1) / 8) for n in range(rates)),
+        f"seed=range({seeds})",
+    ]
 
 
 def expected_sum(models, methods, rates, seeds):

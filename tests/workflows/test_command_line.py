@@ -52,14 +52,14 @@ def test_a_sweep_prints_its_table_and_its_folder(command):
 
 
 def test_a_failed_cell_shows_the_users_traceback_and_how_to_go_on(command):
-    code, out, err = command("lr=1,-1,2", "--working-dir", "my out")
+    code, _, err = command("lr=1,-1,2", "--working-dir", "my out")
     assert code == 1
     assert 'raise ValueError("a negative rate")' in err
     assert "In the cell lr=-1.0." in err
     assert "job.py" not in err
     assert "1 failed and 1 did not run" in err
     assert "--working-dir 'my out' --resume" in err
-    code, out, err = command("lr=1,-1,2", "--working-dir", "my out", "--resume", "--on-error=nan")
+    code, _, err = command("lr=1,-1,2", "--working-dir", "my out", "--resume", "--on-error=nan")
     assert code == 1
     assert "failed: lr=-1.0: ValueError: a negative rate" in err
     assert command("lr=1,2", "--working-dir", "my out", "--resume", "--dry-run")[:2] == (

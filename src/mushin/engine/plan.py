@@ -19,7 +19,7 @@ from mushin.engine.config.targets import ScriptParts, configs_in
 from mushin.engine.fingerprint.content import hash_parts
 from mushin.engine.fingerprint.reach import Reach
 from mushin.engine.labels import label_of, tagged
-from mushin.engine.secrets import HIDDEN, Scrubber, is_secret
+from mushin.engine.secrets import HIDDEN, Scrubber, is_credential, is_secret
 from mushin.engine.signature import Signature
 
 _NUMBERS = frozenset({bool, int, float, complex, type(None)})
@@ -130,9 +130,10 @@ class Describer:
 
     def fixed(self, name: str, value: Any, contents: Sequence[Any] | None = None) -> Parameter:
         """A parameter with one value for all cells. `axis` describes `contents`."""
-        if is_secret(name, value):
+        if is_credential(name, value):
             return Parameter(name, [HIDDEN], [HIDDEN], swept=False)
         label, key, code = self._describe(value)
+        label = HIDDEN if is_secret(name, value) else label
         key = self._float_keys(name, [label], [key])[0]
         if contents is not None:
             key, code = self._digest(contents[0])

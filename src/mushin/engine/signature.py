@@ -1,6 +1,7 @@
 """Matching the keywords of `run(...)` to a task's parameters."""
 
 import inspect
+import sys
 import typing
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -14,6 +15,12 @@ from mushin.engine.config.sources import CONFIG_NAMES
 from mushin.engine.options import OPTION_NAMES
 
 RESUME_PARAMETER = "mushin_resume"
+
+_LAZY_ANNOTATIONS: dict[str, Any] = {}
+if sys.version_info >= (3, 14):  # Else an annotation that only a type checker knows would raise.
+    from annotationlib import Format
+
+    _LAZY_ANNOTATIONS["annotation_format"] = Format.FORWARDREF
 
 
 @dataclass(frozen=True)
@@ -41,7 +48,7 @@ class Signature:
         """Read the signature of `task`."""
         inner = getattr(task, "func", task)  # A `functools.partial` has no name of its own.
         name = str(getattr(inner, "__name__", type(inner).__name__))
-        parameters = inspect.signature(task).parameters
+        parameters = inspect.signature(task, **_LAZY_ANNOTATIONS).parameters
         for each in parameters.values():
             if each.kind is each.POSITIONAL_ONLY and each.default is each.empty:
                 raise UsageError(f"{name} must take {each.name!r} by keyword. Remove its `/`.")

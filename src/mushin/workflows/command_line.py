@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
-from mushin.core.errors import MushinError, ResultError
+from mushin.core.errors import LaunchError, MushinError, ResultError
 from mushin.core.wording import counted, describe_cell, printable
 from mushin.engine.fingerprint.project import is_project_file
 from mushin.engine.labels import label_of
@@ -88,7 +88,8 @@ def _explanation(workflow: "BaseWorkflow", error: Exception) -> str:
     """Why the sweep stopped: the user's part of a cell's traceback, if a cell stopped it."""
     assert workflow._driver is not None
     failures = workflow.failures
-    if failures and not isinstance(error, ResultError):
+    is_a_cells = any(note.startswith("In the cell") for note in getattr(error, "__notes__", ()))
+    if failures and is_a_cells and not isinstance(error, ResultError | LaunchError):
         cell = describe_cell(failures[0]["params"]) or "of this sweep"
         return f"{failures[0]['traceback']}In the cell {cell}."
     if isinstance(error, MushinError):

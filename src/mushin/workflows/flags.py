@@ -82,6 +82,7 @@ def with_flags(message: str) -> str:
         return f"has no parameter {match[1]!r}. For the run option, write {_flag(match[1])}."
 
     message = _FLAG_SPELT.sub(hint, _KEYWORD.sub(flag, message)).replace(", --resume", " --resume")
+    message = message.replace("=multirun([...])", "=A,B")
     return message.replace("experiment.workflow.failures has", "mushin show has")
 
 

@@ -67,7 +67,8 @@ class RobustnessCurve(MultiRunMetricsWorkflow):
             require_dimension(dataset, group, "group")
         if group == "seed":
             dataset = dataset.rename(seed="seed ")  # Under another name, it is not averaged.
-        axes: Axes = dataset.mushin.plot(metric, ax=ax, **{"x": _EPSILON} | options)
+        defaults = {"x": _EPSILON, "log": False if 0 in dataset[_EPSILON] else None}
+        axes: Axes = dataset.mushin.plot(metric, ax=ax, **defaults | options)
         if save_filename is not None:
             axes.figure.savefig(save_filename)  # type: ignore[union-attr]
         return axes

@@ -2,7 +2,6 @@ import copy
 import enum
 import functools
 import itertools
-import os
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
@@ -184,7 +183,7 @@ def test_a_structured_config_converts_and_checks_every_value():
     assert arguments_of(configs=configs, optimizer=Optimizer(7))[0]["optimizer"].rate == 7
     with pytest.raises(UsageError, match=r"steps.*'many'"):
         sweep(everything, **configs).run(steps=multirun([1, "many"]))
-    assert not os.listdir()
+    assert not Path("outputs").exists()
 
 
 def test_the_signature_is_a_config():

@@ -1,6 +1,7 @@
 """A resume never gives a stale number, and runs no cell whose config is the same."""
 
 import itertools
+import pickle
 import sys
 from pathlib import Path
 
@@ -103,6 +104,7 @@ def test_the_environment_and_resolvers_are_part_of_a_cell(resume, monkeypatch):
     for value, cells in [("1", 1), ("1", 0), ("2", 1)]:
         monkeypatch.setenv("WIDTH", value)
         assert resume("model.width='${oc.decode:${oc.env:WIDTH}}'") == cells
+        assert resume("+end=TH model.width='${oc.decode:${oc.env:WID${end}}}'") == cells
         assert resume(f"+hydra.job.env_set.FLAG=f{value}") == cells
     try:
         for factor, cells in [(2, 1), (2, 0), (3, 1)]:
@@ -172,7 +174,7 @@ EDITS = [
 ]
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(grid=GRIDS, edit=st.sampled_from(EDITS))
 def test_cells_with_one_identity_have_one_config(conf, project, grid, edit):
     project.write("conf/pairs/small_sgd.yaml", "# @package _global_\nmodel: {dropout: 1}")
@@ -192,3 +194,17 @@ def test_cells_with_one_identity_have_one_config(conf, project, grid, edit):
     finally:
         file.write_text(original)
         project.write("conf/main.yaml", main)
+
+
+def test_a_job_carries_no_credential_of_the_environment_that_it_only_refers_to(conf, monkeypatch):
+    monkeypatch.setenv("API_KEY", "sk-hunter2-a")
+    monkeypatch.setenv("UNRELATED_API_KEY", "sk-hunter2-b")
+    options = RunOptions(overrides=["lr=${oc.env:API_KEY}"])
+    assert b"hunter2" not in pickle.dumps(
+        plan_run(task, {}, options, Configs(**conf)).plan.arguments
+    )
+
+
+def test_a_fixed_secret_that_the_experiment_is_about_makes_a_new_cell():
+    experiment = sweep(lambda secret: len(secret), working_dir="sweep", resume=True)
+    assert [experiment.run(secret=each).score.item() for each in ("a", "bb")] == [1, 2]

@@ -25,13 +25,15 @@ from mushin.engine.config.mistakes import explained
 from mushin.engine.config.saving import write_cell_config, write_run_configs
 from mushin.engine.config.schema import as_tuple
 from mushin.engine.config.settings import Setting
-from mushin.engine.config.targets import ScriptParts, instantiated
-from mushin.engine.config.templates import apply, top_keys
+from mushin.engine.config.targets import ScriptParts, instantiated, scrubber_for
+from mushin.engine.config.templates import apply, node_at, top_keys
 from mushin.engine.config.tracers import put_tracers
-from mushin.engine.secrets import Scrubber
+from mushin.engine.config.trees import is_data, tree_of
 
 WHOLE_CONFIG = ("cfg", "zen_cfg")
 """The names of a parameter that takes the whole config."""
+
+_VARIES = ...  # It stays itself when it is pickled.
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class ConfigArguments:
         tuples: The parameters that take a tuple.
         task: What the task takes.
         pre_task: What to call before anything is instantiated, and what that takes.
-        scrub: Hides credentials.
+        secrets: The credentials that keys of the configs hold or read, to hide them.
         script_parts: What workers lack of the code that the configs name.
         chdir: Whether a cell runs in its own folder.
         environment: The variables to set.
@@ -91,11 +93,12 @@ class ConfigArguments:
     tuples: frozenset[str]
     task: Call
     pre_task: tuple[Callable[..., Any], Call] | None
-    scrub: Scrubber
+    secrets: Sequence[str]
     script_parts: ScriptParts
     chdir: bool = False
     environment: Mapping[str, str] = field(default_factory=dict)
     _saved: bool = False
+    _constants: dict[tuple[int, str], Any] = field(default_factory=dict)
 
     @property
     def values(self) -> Mapping[str, Sequence[Any]]:
@@ -124,11 +127,22 @@ class ConfigArguments:
 
     def save_configs(self, run_path: Path) -> None:
         """Write the templates into a run's folder, unless they are there."""
-        write_run_configs(run_path, self.templates, self.choices, self.late, self.scrub)
+        scrub = scrubber_for(self.secrets)
+        write_run_configs(run_path, self.templates, self.choices, self.late, scrub)
 
     def position(self, setting: Setting, cell: int) -> int:
         """Which of the setting's values the cell has."""
         return cell // self.strides[setting.name] % len(setting.values) if setting.swept else 0
+
+    def constant(self, number: int, name: str, make: Callable[[str], Any]) -> Any:
+        """`make(name)`, which is called once for a template in which that is plain data."""
+        if (number, name) not in self._constants:
+            node = node_at(self.templates[number], (name,))
+            is_plain = node is not None and is_data(tree_of(node))
+            is_constant = is_plain and all(each.path[0] != name for each in self.late)
+            self._constants[number, name] = make(name) if is_constant else _VARIES
+        value = self._constants[number, name]
+        return make(name) if value is _VARIES else copy.deepcopy(value)
 
     @functools.cached_property
     def swept_groups(self) -> list[Setting]:
@@ -184,19 +198,24 @@ class CellConfig:
         folder, subdir = cell_dir(), self._binder.hydra.output_subdir
         if subdir is not None:
             # Not `config`, which instantiating may have resolved in part.
-            write_cell_config(folder / subdir, self._fresh(), self._binder.scrub)
+            write_cell_config(folder / subdir, self._fresh(), scrubber_for(self._binder.secrets))
         return folder
 
     def arguments(self, call: Call) -> dict[str, Any]:
         """What `call` takes, instantiated."""
         direct, python = self._binder.direct, self._python | dict(self._traced)
         arguments = {
-            name: python[name] if name in direct else self._value(name)
+            name: python[name] if name in direct else self._argument(name)
             for name in call.keys(self._binder.templates[self._number])
         }
         if call.whole is not None:
             arguments[call.whole] = self._fresh()
         return arguments
+
+    def _argument(self, name: str) -> Any:
+        if self._traced:
+            return self._value(name)
+        return self._binder.constant(self._number, name, self._value)
 
     def _value(self, name: str) -> Any:
         """As `hydra_zen.zen` gives it: targets are built, and the rest is Python's own types."""

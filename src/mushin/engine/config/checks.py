@@ -16,7 +16,7 @@ from mushin.core.wording import did_you_mean
 from mushin.engine.config.mistakes import explained
 from mushin.engine.config.settings import Setting
 from mushin.engine.config.targets import names_code
-from mushin.engine.config.trees import VERBATIM, mentions, tree_of
+from mushin.engine.config.trees import CLASS, VERBATIM, mentions, tree_of
 from mushin.engine.signature import Signature
 
 _POSITION = re.compile(r"\$\{\s*hydra\s*:\s*job\.(num|id)\b")
@@ -66,7 +66,7 @@ class Inspector:
             return
         tree = tree_of(node)
         is_partial = bool(tree.get("_partial_") or tree.get("_zen_partial"))
-        for key in list(node.keys()):
+        for key in (key for key in tree if key != CLASS):
             self._visit(node, key, f"{name}.{key}", found, may_lack=is_partial)
             if names_code(key, tree) and isinstance(path := node[key], str):
                 found.append(path)

@@ -9,7 +9,7 @@ import dataclasses
 import functools
 import uuid
 from collections.abc import Collection, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,6 +81,7 @@ class Composer(ConfigLoaderImpl):
         self._files = CachingConfigRepository(self.repository)
         self._layers: dict[tuple[object, ...], ConfigResult] = {}
         self._overrides: list[Override] = []
+        self._needs_hydras_groups = False
 
     def parse(self, lines: Sequence[str]) -> list[Override]:
         """Parse overrides with Hydra's parser."""
@@ -128,7 +129,7 @@ class Composer(ConfigLoaderImpl):
 
     def compose(self, choices: list[Override]) -> Composed:
         """The task's config for these options of groups."""
-        found, _ = self._defaults(choices, skip_missing=False)
+        found = self._tasks_defaults(choices)
         defaults = [each for each in found.defaults if not _is_hydras(each.package)]
         config = self._compose_config_from_defaults_list(defaults, self._files)
         with unlocked(config):
@@ -143,6 +144,13 @@ class Composer(ConfigLoaderImpl):
         ]
         known = {k: v for k, v in found.overrides.known_choices.items() if not _is_hydras(k)}
         return Composed(config, known, of_group, layers)  # type: ignore[arg-type]
+
+    def _tasks_defaults(self, choices: list[Override]) -> DefaultsList:
+        if not self._needs_hydras_groups:
+            with suppress(ConfigCompositionException):
+                return create_defaults_list(self._files, self._name, choices, False, False)
+        self._needs_hydras_groups = True  # A file overrides one of them, or has a mistake.
+        return self._defaults(choices, skip_missing=False)[0]
 
     def _defaults(
         self, overrides: list[Override], *, skip_missing: bool

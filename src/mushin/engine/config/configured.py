@@ -23,7 +23,7 @@ from mushin.engine.config.reading import Request, keyword_setting, read_request
 from mushin.engine.config.schema import Schema
 from mushin.engine.config.settings import Setting
 from mushin.engine.config.sources import Configs
-from mushin.engine.config.targets import ScriptParts, configs_in, secrets_of
+from mushin.engine.config.targets import ScriptParts, configs_in, scrubber_for, secrets_of
 from mushin.engine.config.templates import (
     Preparation,
     compose_all,
@@ -34,7 +34,6 @@ from mushin.engine.config.templates import (
 from mushin.engine.config.trees import is_data, leaves_of, texts_in, tree_of, unlocked
 from mushin.engine.options import RunOptions
 from mushin.engine.plan import Describer, Plan, check_size
-from mushin.engine.secrets import Scrubber
 from mushin.engine.signature import Signature, check_name
 
 _NOW = re.compile(r"\$\{now:[^${}]*\}")
@@ -92,10 +91,10 @@ def plan_configured(
         checks.refuse_unused(request.settings, needs, used)
     added = [each.path[0] for each in prepared.late]  # No template has the key of `+key=1,2`.
     calls = [replace(c, names=[*c.names, *added]) if c.takes_any else c for c in calls]
-    scrub = _scrubber(prepared)
-    describer = Describer(scrub, signatures[0])
+    secrets = _secrets(prepared)
+    describer = Describer(scrubber_for(secrets), signatures[0])
     grid = Grid(tuple(parameters_of(prepared.settings, templates, describer)))
-    binder = _binder(prepared, request, grid, Schema(needs), calls[0], scrub)
+    binder = _binder(prepared, request, grid, Schema(needs), calls[0], secrets)
     binder.pre_task = None if pre_task is None else (pre_task, calls[1])
     checks.check_traceable(options.jit, grid, binder.direct & {*calls[0].names})
     _freeze_time(binder.templates, [*texts, *texts_in(tree_of(request.hydra))])
@@ -195,18 +194,22 @@ def _defaults(
     return settings
 
 
-def _scrubber(prepared: _Prepared) -> Scrubber:
+def _secrets(prepared: _Prepared) -> list[str]:
     pairs = [(str(path[-1]), value) for tree in prepared.trees for path, value in leaves_of(tree)]
     for each in prepared.settings:
         values = each.values if str in set(map(type, each.values)) or each.merges else ()
         for value in values:
             pairs += [(path[-1], leaf) for path, leaf in leaves_of({each.name: value})]
-    secrets = {secret for name, value in pairs for secret in secrets_of(name, value)}
-    return Scrubber({f"{number}.secret": secret for number, secret in enumerate(secrets)})
+    return sorted({secret for name, value in pairs for secret in secrets_of(name, value)})
 
 
 def _binder(
-    prepared: _Prepared, request: Request, grid: Grid, schema: Schema, task: Call, scrub: Scrubber
+    prepared: _Prepared,
+    request: Request,
+    grid: Grid,
+    schema: Schema,
+    task: Call,
+    secrets: list[str],
 ) -> ConfigArguments:
     edits = [each for each in prepared.settings if not each.is_group]
     last = {each.name: each for each in edits}
@@ -231,7 +234,7 @@ def _binder(
         tuples=frozenset(filter(schema.may_hold_tuples, task.names)),
         task=task,
         pre_task=None,
-        scrub=scrub,
+        secrets=secrets,
         script_parts=ScriptParts(prepared.trees),
     )
 

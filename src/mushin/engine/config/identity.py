@@ -138,7 +138,7 @@ class _Shares:
                 self._of_axis[axes[varying[0]].name][path] = varying[1:]
                 continue
             writers = (each.writers.get(path) for each in leaves)
-            owner = next((name for name in writers if name in groups), str(path[0]))
+            owner = next((name for name in writers if name and name in groups), str(path[0]))
             if owner in groups and groups[owner].swept:
                 self._of_axis[owner][path] = []
             else:

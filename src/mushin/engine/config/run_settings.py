@@ -34,7 +34,7 @@ def sweeper_lines(hydra: DictConfig) -> list[str]:
     """The overrides in `hydra.sweeper.params`."""
     if not str(hydra.sweeper.get("_target_")).startswith(_BASIC):
         raise UsageError(f"The sweeper {hydra.runtime.choices['hydra/sweeper']!r} {NOT_A_GRID}")
-    params = hydra.sweeper.get("params") or {}
+    params = hydra.sweeper.get("params")
     # Left as they are written: a `${oc.env:KEY}` among them is the cell's to resolve.
     return [f"{key}={value}" for key, value in (tree_of(params) if params else {}).items()]
 

@@ -66,7 +66,7 @@ CONFIG_NAMES = tuple(field.name for field in dataclasses.fields(Configs))
 
 def _located(name: str, path: str | os.PathLike[str] | None, base: Path) -> str | None:
     if path is None or "://" in str(path):
-        return path and str(path)
+        return None if path is None else str(path)
     folder = (base / Path(path).expanduser()).resolve()
     if not folder.is_dir():
         raise UsageError(

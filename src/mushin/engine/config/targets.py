@@ -19,9 +19,9 @@ from mushin.engine.config.mistakes import explained
 from mushin.engine.config.tracers import is_tracer, put_tracers
 from mushin.engine.config.trees import texts_in, tree_of
 from mushin.engine.fingerprint.content import is_config
-from mushin.engine.secrets import is_secret, is_secret_variable
+from mushin.engine.secrets import Scrubber, is_credential, is_secret, is_secret_variable
 
-_ENVIRONMENT = re.compile(r"\$\{\s*(?:oc\.)?env:\s*['\"]?(\w+)")
+_ENVIRONMENT = re.compile(r"\$\{\s*(?:oc\.)?env:\s*['\"]?(\w*)(\$?)")
 _RESOLVER = re.compile(r"\$\{\s*([\w.-]+)\s*:")
 _BUILT_IN_RESOLVERS = re.compile(r"oc\..*|hydra|now|python_version")
 _DEEPEST = 8
@@ -64,7 +64,9 @@ def with_code(tree: Any, *, is_path: bool = False) -> Any:
     """`tree`, with what its targets name and what its interpolations read from outside it."""
     if type(tree) is dict:
         return {
-            key: None if is_secret(key, each) else with_code(each, is_path=names_code(key, tree))
+            key: None
+            if is_credential(key, each)
+            else with_code(each, is_path=names_code(key, tree))
             for key, each in tree.items()
         }
     if type(tree) is list:
@@ -72,10 +74,21 @@ def with_code(tree: Any, *, is_path: bool = False) -> Any:
     if type(tree) is not str:
         return tree
     if "${" in tree:
-        names = (name for name in _ENVIRONMENT.findall(tree) if not is_secret_variable(name))
+        names = (name for name in _variables_in(tree) if not is_secret_variable(name))
         functions = map(_function_of, resolvers_in([tree]).values())
-        return tree, [os.environ.get(name) for name in names], list(functions)
+        return tree, [(name, os.environ.get(name)) for name in names], list(functions)
     return (_found(tree),) if is_path else tree
+
+
+def _variables_in(text: str) -> Iterator[str]:
+    """The environment variables that `text` may read: for `DATA_${name}`, all with that start."""
+    for start, is_computed in _ENVIRONMENT.findall(text):
+        if not start:
+            raise UsageError(
+                f"{text} may read any environment variable, so a resume could not tell when it "
+                "changes. Spell out the variable's name, or at least its start."
+            )
+        yield from sorted(n for n in os.environ if n.startswith(start)) if is_computed else [start]
 
 
 def _found(path: str) -> Any:
@@ -101,7 +114,12 @@ def secrets_of(name: str, value: Any) -> list[str]:
     """The credentials that the key `name` holds, or reads from the environment."""
     if not is_secret(name, value):
         return []
-    return [os.environ.get(each, "") for each in _ENVIRONMENT.findall(value)] or [value]
+    return [os.environ.get(each, "") for each in _variables_in(value)] or [value]
+
+
+def scrubber_for(secrets: Iterable[str]) -> Scrubber:
+    """Hides `secrets`, and the credentials in this process's environment."""
+    return Scrubber({f"{number}.secret": each for number, each in enumerate(secrets)})
 
 
 def resolvers_in(texts: Iterable[str]) -> dict[str, Any]:
