@@ -95,7 +95,7 @@ def trained(train_fn: Callable[..., Any], seed: Any, cell: RunningCell) -> Check
     key = method.keys[grid.positions(method, cell.cell)]
     identity = hash_parts(key, seeds.keys[grid.positions(seeds, cell.cell)])
     code, label = method.code.get(key, {}), describe_cell(grid.labels_at(cell.cell))
-    if cell._resume and (earlier := _intact(folder, identity, code)):
+    if cell.may_resume and (earlier := _intact(folder, identity, code)):
         return earlier
 
     checkpoint = Checkpoint.at(label, _train(train_fn, seed, cell), alone=one_at_a_time.get())

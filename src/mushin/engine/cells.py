@@ -50,6 +50,7 @@ class RunningCell:
     Attributes:
         run: The run that the cell is in.
         cell: The cell's position in the run's grid.
+        may_resume: Whether the run is a resume.
         folder: The cell's folder, once it was asked for.
     """
 
@@ -57,7 +58,7 @@ class RunningCell:
         self.run = run
         self.cell = -1
         self.folder: Path | None = None
-        self._resume = resume
+        self.may_resume = resume
         self._attempt = 0
         self._on_disk = False
         self._held = contextlib.ExitStack()
@@ -125,7 +126,7 @@ class RunningCell:
 
     def _claim(self, parent: Path, code: Code) -> tuple[Path, int]:
         for folder, earlier in attempt_folders(parent).items():
-            may_continue = self._resume or earlier["run"] == self.run.name  # Slurm requeued it.
+            may_continue = self.may_resume or earlier["run"] == self.run.name  # Slurm requeued it.
             unchanged = not changed_names(earlier["code"], code)
             if may_continue and unchanged and self._lock(folder):
                 return folder, earlier["attempt"] + 1

@@ -154,7 +154,7 @@ class Driver:
             examples = [f"{describe_cell(each['params'])}: {each['error']}" for each, _ in first]
             gaps.append(
                 f"{counted(progress.failed, 'cell')} of {self.plan.grid.size:,} failed, with NaN "
-                f"for results ({some_of(examples, total=progress.failed)}). "
+                f"in place of their results ({some_of(examples, total=progress.failed)}). "
                 "`mushin show FOLDER --failures` has the tracebacks."
             )
         if not_started > 0:

@@ -1,13 +1,10 @@
 """Telling the user, and `mushin ls`, how far a run has got."""
 
-import sys
 import threading
 import time
-from importlib.util import find_spec
 from pathlib import Path
-from typing import Any
 
-from mushin.core.wording import printable
+from mushin.engine.bars import new_bar, someone_is_watching
 from mushin.engine.cells import running_cell
 from mushin.engine.job import Report
 from mushin.store.provenance import write_progress
@@ -16,7 +13,7 @@ _SECONDS_BETWEEN_FILES = 2.0
 
 
 class Progress:
-    """Counts cells. A bar shows in terminals and notebooks, and never in a log."""
+    """Counts cells, on a bar and in the run's folder."""
 
     def __init__(
         self,
@@ -34,8 +31,11 @@ class Progress:
         self._run_path = run_path
         self._total = total
         if show is None:
-            show = running_cell.get() is None and (_in_notebook() or _in_terminal())
-        self._bar = _bar(title, finished, finished + to_run) if show and to_run else None
+            show = running_cell.get() is None and someone_is_watching()
+        self._bar = None
+        if show and to_run:
+            counts = {"initial": finished, "total": finished + to_run}
+            self._bar = new_bar(title, unit="cell", postfix="0 failed", **counts)
         self._watch = watch
         self._write("running")
         # A thread, so that quick cells are counted while a long one runs after them.
@@ -71,26 +71,3 @@ class Progress:
         counts = {"total": self._total, "completed": self.completed, "failed": self.failed}
         write_progress(self._run_path, {"state": state, "updated": time.time()} | counts)
         self._written = counts["completed"] + counts["failed"]
-
-
-def _in_terminal() -> bool:
-    return sys.stderr is not None and sys.stderr.isatty()
-
-
-def _in_notebook() -> bool:
-    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
-    return hasattr(shell, "kernel")
-
-
-def _bar(title: str, initial: int, total: int) -> Any:
-    import tqdm
-
-    settings = {"desc": printable(title), "initial": initial, "total": total, "unit": "cell"}
-    settings |= {"postfix": "0 failed", "miniters": 1}
-    if not _in_notebook():
-        return tqdm.tqdm(dynamic_ncols=True, **settings)
-    if find_spec("ipywidgets") is None:
-        return tqdm.tqdm(file=sys.stdout, **settings)  # A notebook paints stderr red.
-    import tqdm.notebook
-
-    return tqdm.notebook.tqdm(**settings)

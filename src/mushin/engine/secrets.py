@@ -43,12 +43,12 @@ class Scrubber:
     def __init__(self, values: Mapping[str, Any]) -> None:
         secrets = [value for name, value in os.environ.items() if is_secret_variable(name)]
         secrets += [value for name, value in values.items() if is_secret(name, value)]
-        self._secrets = sorted(
+        self.secrets = sorted(
             (each for each in secrets if len(each) >= _SHORTEST_SECRET), key=len, reverse=True
         )
 
     def __call__(self, text: str) -> str:
         """`text`, fit to be written."""
-        for secret in self._secrets:
+        for secret in self.secrets:
             text = text.replace(secret, HIDDEN)
         return text if text.isascii() else text.encode(errors="backslashreplace").decode()

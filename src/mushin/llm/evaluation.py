@@ -11,9 +11,9 @@ import numpy as np
 import xarray as xr
 
 from mushin.core.errors import UsageError
+from mushin.engine.bars import new_bar, someone_is_watching
 from mushin.engine.config.markers import multirun
 from mushin.engine.fingerprint.content import hash_parts
-from mushin.engine.progress import _bar, _in_notebook, _in_terminal
 from mushin.llm.asking import Asker, Judging
 from mushin.llm.cache import Shelf, keys_of
 from mushin.llm.calls import Caller, CallOptions
@@ -68,7 +68,7 @@ class Evaluation:
         progress: bool | None,
     ) -> xr.Dataset:
         """Run the sweep, and return its scores."""
-        self._shows_bar = (_in_notebook() or _in_terminal()) if progress is None else progress
+        self._shows_bar = someone_is_watching() if progress is None else progress
         experiment = sweep(self, working_dir=working_dir, progress=False)
         with contextlib.ExitStack() as cleanup:
             caller = Caller(options)
@@ -125,9 +125,8 @@ class Evaluation:
 
     def _report(self, done: int, more: int) -> None:
         if self._bar is None and self._shows_bar and more:
-            self._bar = _bar(self.__name__, 0, more)
-            self._bar.unit, self._bar.total = "answer", 0
-            self._bar.set_postfix_str("", refresh=False)
+            self._bar = new_bar(self.__name__, unit="answer", total=more)
+            self._bar.total = 0
         if self._bar is not None:
             self._bar.total += more
             self._bar.update(done)

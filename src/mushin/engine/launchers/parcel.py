@@ -124,7 +124,7 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
     contents = [packed, *(value for _, value in variables.values())]
     secrets = [
         secret
-        for secret in job.scrub._secrets
+        for secret in job.scrub.secrets
         if any(secret.encode(errors="surrogatepass") in content for content in contents)
     ]
     return Parcel(str(job.run.path), paths, settings, functions, variables, packed, secrets)
