@@ -61,7 +61,7 @@ def test_a_file_named_like_a_loaded_module_is_the_one_that_runs(project, script)
     [
         ("absent.py", "absent.py is no Python file"),
         ("lr=1", "Name that first"),
-        ("code/fit.py:experimnt", "Did you mean 'experiment'?"),
+        ("code/fit.py:experiments", "Did you mean 'experiment'?"),
         ("two.py", "several sweeps, a, b. Name one: two.py:a"),
     ],
 )

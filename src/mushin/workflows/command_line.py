@@ -90,8 +90,8 @@ def _explanation(workflow: "BaseWorkflow", error: Exception) -> str:
     failures = workflow.failures
     is_a_cells = any(note.startswith("In the cell") for note in getattr(error, "__notes__", ()))
     if failures and is_a_cells and not isinstance(error, ResultError | LaunchError):
-        cell = describe_cell(failures[0]["params"]) or "of this sweep"
-        return f"{failures[0]['traceback']}In the cell {cell}."
+        cell = describe_cell(failures[0]["params"])
+        return f"{failures[0]['traceback']}{cell and f'In the cell {cell}.'}".rstrip()
     if isinstance(error, MushinError):
         return f"error: {with_flags(str(error))}"
     return workflow._driver.plan.scrub("".join(traceback.format_exception(error)))
@@ -110,10 +110,12 @@ def _report(workflow: "BaseWorkflow", dataset: "xr.Dataset", *, list_failures: b
     if not completed.all():
         folder = shlex.quote(_short(workflow.working_dir))
         left = completed.size - completed.sum() - len(failures)
-        again = "run again with" if left or not failures else "fix the cause and run again with"
+        again = "fix the cause and run again" if failures else "run again"
+        is_sample = workflow._driver is not None and workflow._driver.options.sample
         _say(
             f"Of {counted(completed.size, 'cell')}, {len(failures):,} failed and {left:,} did not "
-            f"run. To finish, {again} --working-dir {folder} --resume"
+            f"run. To finish, {again}{' without --sample and' if is_sample else ''} "
+            f"with --working-dir {folder} --resume"
         )
 
 

@@ -235,9 +235,9 @@ def test_a_default_fills_in_for_options_that_lack_a_key(conf, project):
 @pytest.mark.parametrize(
     ("overrides", "message"),
     [
-        ("model=smal", "no option 'smal'. Did you mean 'small'?"),
+        ("model=smaller", "no option 'smaller'. Did you mean 'small'?"),
         ("sed=1", "no parameter 'sed'. Did you mean 'seed'?"),
-        ("model.widht=1,2", "model has no key 'widht'. Did you mean 'width'?"),
+        ("model.widths=1,2", "model has no key 'widths'. Did you mean 'width'?"),
         ("model=large,small model.depth=1", "model has no key 'depth'"),
         ("+model.dropuot=1", "parts.net has no parameter 'dropuot'"),
         ("+learning_rate=1,2", "would change nothing"),
@@ -277,8 +277,8 @@ def test_a_broken_or_absent_file_is_named(conf, project):
     project.write("conf/model/large.yaml", "width: [1\nlr: 2")
     with pytest.raises(UsageError, match=r"large\.yaml.*line 2"):
         experiment.run(model="large")
-    with pytest.raises(UsageError, match=r"no config 'mian'.*conf"):
-        experiment.run(config_name="mian")
+    with pytest.raises(UsageError, match=r"no config 'mains'.*conf"):
+        experiment.run(config_name="mains")
     with pytest.raises(UsageError, match="must be a folder"):
         experiment.run(config_path="nowhere")
 
@@ -337,3 +337,41 @@ def test_hydra_composes_once_for_each_choice_of_groups_and_never_for_plain_value
     assert next(calls) == 0
     sweep(lambda model, seed: seed, **conf).run(overrides=["model=small,large", "seed=range(9)"])
     assert next(calls) == 1 + 3  # The line above, Hydra's own node, and two options.
+
+
+def test_a_part_of_an_apps_config_keeps_its_references(monkeypatch):
+    monkeypatch.setenv("API_KEY", "sk-hunter2")
+    app = OmegaConf.create(
+        """
+        lr: 9
+        key: ${oc.env:API_KEY}
+        data: {classes: 10, name: '007', title: '${.name}-${lr}', shape: [1, '${..classes}']}
+        model:
+          _target_: builtins.dict
+          _convert_: all
+          out: ${data.classes}
+          again: ${model.out}
+          shape: ${..data.shape}
+          rate: ${lr}
+          title: t${data.title}
+          name: ${oc.select:absent,${data.name}}
+          key: ${key}
+        training: {steps: 1, twice: ['${training.steps}', '${data.classes}']}
+        """
+    )
+    OmegaConf.set_readonly(app, True)
+    before = OmegaConf.to_container(app)
+    for configs in ({}, {"config": {"other": 1}}):
+        cells = arguments_of(lambda model, lr: 0, (), configs, model=app.model, lr=multirun([1, 2]))
+        for cell, lr in zip(cells, [1, 2], strict=True):
+            expected = OmegaConf.create(before | {"lr": lr})
+            assert cell["model"] == hydra.utils.instantiate(expected.model)
+    cells = arguments_of(configs={"config": app.training}, steps=multirun([2, 3]))
+    assert [each["twice"] for each in cells] == [[2, 10], [3, 10]]
+    assert OmegaConf.to_container(app) == before
+
+    experiment = sweep(lambda model: model["out"], working_dir="sweep", resume=True)
+    assert experiment.run(model=multirun({"a": app.model})).score == 10
+    changed = OmegaConf.create(before | {"data": before["data"] | {"classes": 3}})
+    assert experiment.run(model=multirun({"a": changed.model})).score == 3
+    assert not any(b"hunter2" in path.read_bytes() for path in Path("sweep").rglob("*.json*"))

@@ -26,9 +26,9 @@ from mushin.engine.config.saving import write_cell_config, write_run_configs
 from mushin.engine.config.schema import as_tuple
 from mushin.engine.config.settings import Setting
 from mushin.engine.config.targets import ScriptParts, instantiated, scrubber_for
-from mushin.engine.config.templates import apply, node_at, top_keys
+from mushin.engine.config.templates import apply, top_keys
 from mushin.engine.config.tracers import put_tracers
-from mushin.engine.config.trees import is_data, tree_of
+from mushin.engine.config.trees import is_data, node_at, tree_of
 
 WHOLE_CONFIG = ("cfg", "zen_cfg")
 """The names of a parameter that takes the whole config."""

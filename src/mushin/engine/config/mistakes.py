@@ -36,7 +36,7 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, OverrideParseException):
         return (
             f"Cannot read {error.override!r} ({_one_line(error.message).rstrip('.')}). Write "
-            "key=value or key=a,b with no spaces, and put a value that has any of =,:()[]{} in "
+            "key=value or key=a,b with no spaces, and put a value with =,:()[]{} or accents in "
             """quotes of its own: "key='a=b'"."""
         )
     cause = error.__cause__

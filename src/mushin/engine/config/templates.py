@@ -18,8 +18,8 @@ from mushin.core.wording import did_you_mean
 from mushin.engine.config.composer import Composed, Composer
 from mushin.engine.config.mistakes import explained
 from mushin.engine.config.schema import Schema
-from mushin.engine.config.settings import Path, Setting
-from mushin.engine.config.trees import as_node, as_open_node, is_data, unlocked
+from mushin.engine.config.settings import Setting
+from mushin.engine.config.trees import as_node, as_open_node, is_data, node_at, unlocked
 from mushin.engine.signature import Signature
 
 
@@ -39,20 +39,6 @@ def apply(config: DictConfig, setting: Setting, value: Any) -> None:
     else:
         node = as_open_node(value) if setting.as_config else as_node(value)
         OmegaConf.update(config, setting.name, node, merge=False)
-
-
-def node_at(config: DictConfig, path: Path) -> Node | None:
-    """The node at `path`, unresolved; `None` if there is none."""
-    node: Any = config
-    for key in path:
-        content = node._value()
-        if isinstance(content, list) and key.isdigit() and int(key) < len(content):
-            node = content[int(key)]
-        elif isinstance(content, dict) and key in content:
-            node = content[key]
-        else:
-            return None
-    return node  # type: ignore[no-any-return]
 
 
 def top_keys(config: DictConfig) -> list[str]:

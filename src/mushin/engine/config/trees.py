@@ -142,3 +142,17 @@ def for_yaml(tree: Any) -> Any:
     if isinstance(tree, enum.Enum | pathlib.PurePath):
         return tree.name if isinstance(tree, enum.Enum) else str(tree)
     return f"<{getattr(tree, '__name__', type(tree).__name__)}>"
+
+
+def node_at(config: DictConfig, path: Path) -> Node | None:
+    """The node at `path`, unresolved; `None` if there is none."""
+    node: Any = config
+    for key in path:
+        content = node._value()
+        if isinstance(content, list) and key.isdigit() and int(key) < len(content):
+            node = content[int(key)]
+        elif isinstance(content, dict) and key in content:
+            node = content[key]
+        else:
+            return None
+    return node  # type: ignore[no-any-return]
