@@ -283,9 +283,10 @@ def test_a_broken_or_absent_file_is_named(conf, project):
         experiment.run(config_path="nowhere")
 
 
-def test_a_file_saved_by_windows_reads_the_same(conf):
+@pytest.mark.parametrize("start", [b"\xef\xbb\xbf", b"---\r\n"])
+def test_a_file_saved_by_windows_or_a_formatter_reads_the_same(conf, start):
     for path in conf["config_path"].rglob("*.yaml"):
-        path.write_bytes(b"\xef\xbb\xbf" + path.read_bytes().replace(b"\n", b"\r\n"))
+        path.write_bytes(start + path.read_bytes().replace(b"\n", b"\r\n"))
     [got] = arguments_of(lambda model, steps=0: None, ["experiment=quick"], conf)
     assert got == {"model": 16, "steps": 1}
 

@@ -55,7 +55,7 @@ class Call:
         if not self.takes_any:
             return self.names
         public = (key for key in top_keys(config) if not str(key).startswith("_"))
-        return list(dict.fromkeys([*self.names, *public]))
+        return list(dict.fromkeys([*public, *self.names]))
 
 
 @dataclass

@@ -56,12 +56,12 @@ class Composed:
 
 
 class _YamlFolder(FileConfigSource):
-    """Behind a byte order mark, Hydra would miss `# @package`, and put the keys elsewhere."""
+    """Behind a byte order mark or `---`, Hydra would miss `# @package`, and misplace the keys."""
 
     def load_config(self, config_path: str) -> ConfigResult:
         result = super().load_config(config_path)
         text = Path(self.path, self._normalize_file_name(config_path)).read_text("utf-8-sig")
-        return dataclasses.replace(result, header=self._get_header_dict(text))
+        return dataclasses.replace(result, header=self._get_header_dict(text.removeprefix("---")))
 
 
 class Composer(ConfigLoaderImpl):

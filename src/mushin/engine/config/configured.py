@@ -3,7 +3,7 @@
 import copy
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -78,41 +78,48 @@ def plan_configured(
             composer, keywords, options, _joint(signatures), has_configs=bool(configs)
         )
         templates = compose_all(composer, [each for each in request.settings if each.is_group])
-    calls = [_call(each, templates, request.settings, configs) for each in signatures]
-    needs = replace(_joint(signatures), names=tuple(dict.fromkeys(_names(calls))))
+    calls, needs = _calls(signatures, templates, request.settings, configs)
     if not checked:
         needs = replace(needs, defaults=dict.fromkeys(needs.names, MISSING) | {**needs.defaults})
     is_open = needs.takes_any and configs.config is None and configs.config_name is None
     prepared = _prepare(templates, request.settings, needs, takes_any=is_open)
-    texts = list(texts_in(prepared.trees))
-    checks.refuse_positions(texts)
-    if not any(call.takes_any or call.whole for call in calls):
-        used = [*texts, *texts_in(tree_of(request.hydra))]
-        checks.refuse_unused(request.settings, needs, used)
-    added = [each.path[0] for each in prepared.late]  # No template has the key of `+key=1,2`.
-    calls = [replace(c, names=[*c.names, *added]) if c.takes_any else c for c in calls]
+    _check_interpolations(prepared, request, needs, calls)
     secrets = _secrets(prepared)
     describer = Describer(scrubber_for(secrets), signatures[0])
     grid = Grid(tuple(parameters_of(prepared.settings, templates, describer)))
     binder = _binder(prepared, request, grid, Schema(needs), calls[0], secrets)
     binder.pre_task = None if pre_task is None else (pre_task, calls[1])
     checks.check_traceable(options.jit, grid, binder.direct & {*calls[0].names})
-    _freeze_time(binder.templates, [*texts, *texts_in(tree_of(request.hydra))])
-    first = CellConfig(binder, 0)
-    with first.inspected(), explained("Cannot resolve Hydra's settings"):
-        hydra = first.hydra().hydra
-        options = run_settings.updated_options(options, hydra, request.hydra_overrides)
-        binder.environment = run_settings.job_environment(hydra)
-        binder.chdir = bool(hydra.job.chdir)
-    if binder.chdir and options.jit:
-        raise UsageError(
-            "Under jit=, cells run together and have no folders. Drop hydra.job.chdir."
-        )
+    _freeze_time(binder.templates, texts_in([*prepared.trees, tree_of(request.hydra)]))
+    options = _take_hydras_settings(binder, request, options)
     if checked:
         grid = probed(grid, binder, describer, elsewhere=options.launcher is not None)
     variables = [describer.fixed(f"env.{k}", v) for k, v in binder.environment.items()]
     grid = Grid((*grid.parameters, *variables))
     return describer.plan(task, grid, binder, *functions[1:]), options, dict(binder.environment)
+
+
+def _check_interpolations(
+    prepared: _Prepared, request: Request, needs: Signature, calls: Sequence[Call]
+) -> None:
+    texts = list(texts_in(prepared.trees))
+    checks.refuse_positions(texts)
+    if not any(call.takes_any or call.whole for call in calls):
+        checks.refuse_unused(request.settings, needs, [*texts, *texts_in(tree_of(request.hydra))])
+
+
+def _take_hydras_settings(
+    binder: ConfigArguments, request: Request, options: RunOptions
+) -> RunOptions:
+    """Give `binder` its part of the `hydra` node, and return `options` with the rest."""
+    first = CellConfig(binder, 0)
+    with first.inspected(), explained("Cannot resolve Hydra's settings"):
+        hydra = first.hydra().hydra
+        binder.environment = run_settings.job_environment(hydra)
+        binder.chdir = bool(hydra.job.chdir)
+        if binder.chdir and options.jit:
+            raise UsageError("Under jit=, cells have no folders. Drop hydra.job.chdir, or jit.")
+        return run_settings.updated_options(options, hydra, request.hydra_overrides)
 
 
 def _joint(signatures: Sequence[Signature]) -> Signature:
@@ -126,17 +133,24 @@ def _joint(signatures: Sequence[Signature]) -> Signature:
     )
 
 
-def _names(calls: Sequence[Call]) -> Iterator[str]:
-    return itertools.chain.from_iterable(call.names for call in calls)
-
-
-def _call(
-    signature: Signature, templates: list[Composed], settings: list[Setting], configs: Configs
-) -> Call:
+def _calls(
+    signatures: list[Signature],
+    templates: list[Composed],
+    settings: list[Setting],
+    configs: Configs,
+) -> tuple[list[Call], Signature]:
+    """What each function takes from a cell, and the keys that they need between them."""
     keys = {*top_keys(templates[0].config), *(each.path[0] for each in settings)}
-    free = (name for name in WHOLE_CONFIG if name in signature.names and name not in keys)
-    whole = next((name for name in free if configs and name not in signature.defaults), None)
-    return Call([name for name in signature.names if name != whole], signature.takes_any, whole)
+    # No template has the key of `+key=1,2`, nor that of a Python object.
+    added = [each.path[0] for each in settings if not (each.is_group or each.deletes)]
+    calls = []
+    for each in signatures:
+        free = (name for name in WHOLE_CONFIG if name in each.names and name not in keys)
+        whole = next((name for name in free if configs and name not in each.defaults), None)
+        names = [name for name in each.names if name != whole]
+        calls.append(Call([*names, *added] if each.takes_any else names, each.takes_any, whole))
+    joint, wholes = _joint(signatures), {call.whole for call in calls}
+    return calls, replace(joint, names=tuple(n for n in joint.names if n not in wholes))
 
 
 def _prepare(
@@ -246,7 +260,7 @@ def _needs_no_config(edit: Setting) -> bool:
     return is_scalar and not edit.deletes and is_data(list(edit.values))
 
 
-def _freeze_time(templates: Sequence[DictConfig], texts: list[str]) -> None:
+def _freeze_time(templates: Sequence[DictConfig], texts: Iterable[str]) -> None:
     """As in Hydra, `${now:...}` is the start of the run in every cell."""
     register_resolvers()
     clock = OmegaConf.create(sorted({each for text in texts for each in _NOW.findall(text)}))
