@@ -16,7 +16,7 @@ if who == "ours":
     from mushin import compare
 
     compare({"warm": [1, 2]}).summary()
-    import mushin.analysis.many_tasks  # noqa: F401  (Neither side's imports are timed.)
+    import mushin.analysis.comparing.many_tasks  # noqa: F401  (Neither side's imports are timed.)
 
     start = time.perf_counter()
     result = compare(xr.DataArray(scores[None], dims=("method", "seed", "task")))

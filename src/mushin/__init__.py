@@ -13,10 +13,10 @@ import importlib
 TYPE_CHECKING = False  # Importing `typing` would cost more than the rest of `import mushin`.
 
 if TYPE_CHECKING:
-    from mushin.analysis.difference import diff as diff
+    from mushin.analysis.comparing.selection import select_best as select_best
     from mushin.analysis.files import load as load
     from mushin.analysis.files import save as save
-    from mushin.analysis.selection import select_best as select_best
+    from mushin.analysis.looking.difference import diff as diff
     from mushin.benchmark.comparison import compare as compare
     from mushin.benchmark.registry import get_task as get_task
     from mushin.benchmark.registry import list_tasks as list_tasks
@@ -35,6 +35,7 @@ if TYPE_CHECKING:
     from mushin.training.learning_rate import tune_learning_rate as tune_learning_rate
     from mushin.training.weights import load_from_checkpoint as load_from_checkpoint
     from mushin.workflows.decorator import sweep as sweep
+    from mushin.workflows.metrics import MultiRunMetricsWorkflow as MultiRunMetricsWorkflow
 
 __version__ = "0.1.0"
 
@@ -44,11 +45,12 @@ _MODULE_OF = {
     "HydraDDP": "training.ddp",
     "IncompleteSweepError": "core.errors",
     "MetricsCallback": "training.callback",
+    "MultiRunMetricsWorkflow": "workflows.metrics",
     "Study": "benchmark.study",
     "Task": "benchmark.task",
     "cell_dir": "engine.cells",
     "compare": "benchmark.comparison",
-    "diff": "analysis.difference",
+    "diff": "analysis.looking.difference",
     "get_task": "benchmark.registry",
     "hydra_list": "engine.config.markers",
     "list_tasks": "benchmark.registry",
@@ -58,7 +60,7 @@ _MODULE_OF = {
     "multirun": "engine.config.markers",
     "register_task": "benchmark.registry",
     "save": "analysis.files",
-    "select_best": "analysis.selection",
+    "select_best": "analysis.comparing.selection",
     "sweep": "workflows.decorator",
     "tune_batch_size": "training.batch_size",
     "tune_learning_rate": "training.learning_rate",

@@ -51,7 +51,7 @@ def test_failures_and_provenance(ds):
 
 def test_comparing_loads_no_heavy_library():
     code = (
-        "import sys; from mushin.analysis.comparison import compare;"
+        "import sys; from mushin.analysis.comparing.comparison import compare;"
         "print(compare({'a': [1, 2], 'b': [3, 5]}).data.mushin.sel(method='a').score.size,"
         "{'scipy.stats', 'matplotlib', 'jax'} & set(sys.modules))"
     )

@@ -7,7 +7,7 @@ from statsmodels.stats.multitest import multipletests
 from statsmodels.stats.power import TTestIndPower, TTestPower
 
 import mushin
-from mushin.analysis.comparison import compare
+from mushin.analysis.comparing.comparison import compare
 from mushin.core.errors import IncompleteSweepError, UsageError
 from mushin.core.names import CODE, PADDING, STATUS
 

@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from mushin.analysis.csv_files import read_text_table
-from mushin.analysis.csv_results import read_results
+from mushin.analysis.reading.csv_files import read_text_table
+from mushin.analysis.reading.csv_results import read_results
 from mushin.core.errors import UsageError
 
 CLEAN = "method,seed,accuracy,size\nCafé,0,0.5,1200\nCafé,1,-0.25,1300\n"

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from mushin import load, multirun, save, sweep
-from mushin.analysis.difference import diff
+from mushin.analysis.looking.difference import diff
 from mushin.core.errors import UsageError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*failed, with NaN")

@@ -4,7 +4,7 @@ import pytest
 import xarray as xr
 from scipy import stats
 
-from mushin.analysis.comparison import compare
+from mushin.analysis.comparing.comparison import compare
 from mushin.core.errors import UsageError
 from mushin.core.names import PADDING, STATUS
 

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from mushin import multirun, sweep
 from mushin.analysis.columns import in_columns, width_of
-from mushin.analysis.means import means_of
-from mushin.analysis.overview import overview
+from mushin.analysis.looking.means import means_of
+from mushin.analysis.looking.overview import overview
 from mushin.core.errors import UsageError
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*failed, with NaN")

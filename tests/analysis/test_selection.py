@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from mushin.analysis.comparison import compare
+from mushin.analysis.comparing.comparison import compare
+from mushin.analysis.comparing.selection import select_best
 from mushin.analysis.files import load, save
-from mushin.analysis.selection import select_best
 from mushin.core.errors import IncompleteSweepError, UsageError
 from mushin.core.names import STATUS
 

@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
-from mushin.analysis.comparison import compare
+from mushin.analysis.comparing.comparison import compare
 
 SPREAD = np.array([-1, 0, 1]) / 2.48414  # Its 95% interval is ± 1.
 HOSTILE = [

@@ -14,7 +14,7 @@ from sklearn.linear_model import LinearRegression, LogisticRegression
 from sklearn.model_selection import FixedThresholdClassifier
 from sklearn.svm import LinearSVC
 
-from mushin.analysis.comparison import compare as compare_results
+from mushin.analysis.comparing.comparison import compare as compare_results
 from mushin.benchmark import Task, compare, evaluate, get_task, list_tasks, register_task, registry
 from mushin.core.errors import UsageError
 

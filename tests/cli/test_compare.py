@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 import mushin
-from mushin.analysis.comparison import compare
+from mushin.analysis.comparing.comparison import compare
 from mushin.cli.main import main
 
 

@@ -96,3 +96,18 @@ def test_a_file_that_changes_directory_does_not_move_the_baseline(project):
     project.write("import os\nos.chdir('benchmarks')\ndef bench_a(seed, *, n_seeds=5): return 1")
     project.gate()
     assert "PASS" in project.gate()
+
+
+def test_a_sweep_is_run_with_its_configs_and_overrides(project):
+    project.write("base: 3\n", "benchmarks/conf/main.yaml")
+    project.write(
+        """
+        import mushin
+
+        @mushin.sweep(config_path="conf", config_name="main", overrides=["scale=10"])
+        def bench_a(seed, base=0, scale=1):
+            return base * scale
+        """
+    )
+    project.gate("--yes")
+    assert set(project.stored()["bench_a"]["scores"]["0"]["score"]) == {30}

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import xarray as xr
 
-from mushin.analysis.comparison import compare
+from mushin.analysis.comparing.comparison import compare
 
 pytestmark = pytest.mark.integration
 

@@ -9,7 +9,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from mushin.analysis.result import BenchmarkResult as BenchmarkResult
+    from mushin.analysis.comparing.result import BenchmarkResult as BenchmarkResult
     from mushin.benchmark.comparison import compare as compare
     from mushin.benchmark.evaluation import evaluate as evaluate
     from mushin.benchmark.registry import get_task as get_task
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 # Imported on first use, so that comparing a Dataset waits for neither the metrics nor the engine.
 _MODULE_OF = {
-    "BenchmarkResult": "analysis.result",
+    "BenchmarkResult": "analysis.comparing.result",
     "IncompleteSweepError": "core.errors",
     "Study": "benchmark.study",
     "Task": "benchmark.task",

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
-from mushin.analysis.comparison import compare as compare_results
-from mushin.analysis.result import BenchmarkResult
+from mushin.analysis.comparing.comparison import compare as compare_results
+from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.core.direction import Direction
 from mushin.core.errors import UsageError
 from mushin.core.names import STEP

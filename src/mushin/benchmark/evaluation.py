@@ -8,10 +8,10 @@ from typing import Any, Unpack
 import numpy as np
 import xarray as xr
 
-from mushin.analysis.comparison import compare as compare_results
+from mushin.analysis.comparing.comparison import compare as compare_results
+from mushin.analysis.comparing.result import BenchmarkResult
+from mushin.analysis.comparing.scores import unlogged
 from mushin.analysis.labels import cell_at
-from mushin.analysis.result import BenchmarkResult
-from mushin.analysis.scores import unlogged
 from mushin.benchmark.battery import Metrics, Settings
 from mushin.benchmark.predictors import PredictFn, check_model, is_instance, is_nnx
 from mushin.benchmark.registry import bound_task

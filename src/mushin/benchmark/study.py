@@ -12,9 +12,9 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from mushin.analysis.comparison import compare as compare_results
+from mushin.analysis.comparing.comparison import compare as compare_results
+from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.labels import labels_of
-from mushin.analysis.result import BenchmarkResult
 from mushin.benchmark.checkpoints import Checkpoint, one_at_a_time, refuse_stand_ins, trained
 from mushin.benchmark.evaluation import Cell, by_cell, check_statistics, describe, judge, seeds_of
 from mushin.benchmark.registry import bound_task

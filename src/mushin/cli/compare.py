@@ -17,7 +17,7 @@ from mushin.cli.shared import (
 from mushin.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from mushin.analysis.result import BenchmarkResult
+    from mushin.analysis.comparing.result import BenchmarkResult
 
 Conditions = dict[str, list[str]]
 
@@ -79,10 +79,10 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _compared(args: argparse.Namespace) -> "BenchmarkResult":
-    from mushin.analysis.comparison import compare
-    from mushin.analysis.inputs import as_dataset
+    from mushin.analysis.comparing.comparison import compare
+    from mushin.analysis.comparing.selection import select_best
     from mushin.analysis.labels import typed_label
-    from mushin.analysis.selection import select_best
+    from mushin.analysis.reading.inputs import as_dataset
 
     over, wanted = args.over, conditions(args.where)
     read, wanted = _read(args, wanted)
@@ -119,7 +119,7 @@ def _compared(args: argparse.Namespace) -> "BenchmarkResult":
 
 def _read(args: argparse.Namespace, where: Conditions) -> tuple[Any, Conditions]:
     """The data, and the conditions that are still to be applied to it."""
-    from mushin.analysis.csv_results import read_results
+    from mushin.analysis.reading.csv_results import read_results
 
     path: Path = args.path
     if path.is_dir() or args.run:
@@ -141,13 +141,13 @@ def _read(args: argparse.Namespace, where: Conditions) -> tuple[Any, Conditions]
 
 
 def _sweep(args: argparse.Namespace, where: Conditions) -> Any:
-    from mushin.analysis.opening import open_sweep
+    from mushin.analysis.looking.opening import open_sweep
 
     return open_sweep(args.path, args.run, where).selected()
 
 
 def _report(result: "BenchmarkResult", args: argparse.Namespace) -> None:
-    from mushin.analysis.table_formats import to_csv, written
+    from mushin.analysis.tables.table_formats import to_csv, written
 
     form = args.format or (args.output and _SUFFIXES.get(args.output.suffix.lower())) or "text"
     tasks = args.tasks and result.across_tasks(task=args.tasks)

@@ -13,8 +13,8 @@ def main(argv: Sequence[str]) -> int:
     args = parser.parse_args(argv)
     if args.b is None and not (args.run_a or args.run_b or args.where_a or args.where_b):
         parser.error("give two sweeps, or two runs of one folder, as in --run-a 1 --run-b 2")
-    from mushin.analysis.difference import diff
-    from mushin.analysis.opening import open_sweep
+    from mushin.analysis.looking.difference import diff
+    from mushin.analysis.looking.opening import open_sweep
 
     with in_own_words("-a"):
         a = open_sweep(args.a, args.run_a, conditions([*args.where, *args.where_a]))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mushin.analysis.columns import in_columns, shortened, width_of
-from mushin.analysis.plain_values import plain
+from mushin.analysis.looking.plain_values import plain
 from mushin.cli.shared import emit, in_own_words, row_count
 from mushin.core.wording import counted, printable
 from mushin.store.folder import DEFAULT_ROOT

@@ -18,17 +18,17 @@ from mushin.cli.shared import (
 from mushin.core.errors import UsageError
 
 if TYPE_CHECKING:
-    from mushin.analysis.means import Means
-    from mushin.analysis.opening import Opened
+    from mushin.analysis.looking.means import Means
+    from mushin.analysis.looking.opening import Opened
     from mushin.stats.estimates import Counts
 
 
 def main(argv: Sequence[str]) -> int:
     """Print the report, or the rows as JSON or CSV."""
     args = _parser().parse_args(argv)
-    from mushin.analysis.means import means_of
-    from mushin.analysis.opening import open_sweep
-    from mushin.analysis.report import failures_text
+    from mushin.analysis.looking.means import means_of
+    from mushin.analysis.looking.opening import open_sweep
+    from mushin.analysis.looking.report import failures_text
 
     refuse_overwriting(args.path, args.plot)
     with in_own_words():
@@ -74,7 +74,7 @@ def _parser() -> argparse.ArgumentParser:
 
 
 def _text(sweep: "Opened", means: "Means", rows: "Counts", args: argparse.Namespace) -> str:
-    from mushin.analysis import overview, report
+    from mushin.analysis.looking import overview, report
 
     rows = rows[: overview.MOST_ROWS if args.limit is None else args.limit or None]
     table = overview.table_of(means, rows, None if args.metrics else overview.MOST_METRICS)
@@ -87,9 +87,9 @@ def _text(sweep: "Opened", means: "Means", rows: "Counts", args: argparse.Namesp
 def _json(sweep: "Opened", means: "Means", rows: "Counts", args: argparse.Namespace) -> str:
     import msgspec
 
-    from mushin.analysis.plain_values import plain
-    from mushin.analysis.report import unfinished_curves
-    from mushin.analysis.row_formats import row_structs
+    from mushin.analysis.looking.plain_values import plain
+    from mushin.analysis.looking.report import unfinished_curves
+    from mushin.analysis.looking.row_formats import row_structs
 
     run = sweep.latest_run()
     content = {
@@ -118,14 +118,14 @@ def _terminal_safe(text: str) -> str:
 
 
 def _csv(_: "Opened", means: "Means", rows: "Counts", args: argparse.Namespace) -> str:
-    from mushin.analysis.row_formats import csv_of
+    from mushin.analysis.looking.row_formats import csv_of
 
     return csv_of(means, rows[: args.limit or None]).removesuffix("\n")
 
 
 def _draw(sweep: "Opened", means: "Means", args: argparse.Namespace) -> Any:
     from mushin.analysis.figures.sweeps import plot_sweep
-    from mushin.analysis.report import draw_unfinished
+    from mushin.analysis.looking.report import draw_unfinished
 
     metric = args.sort if args.sort not in means.dims else None
     metric = metric or next((name for name in means.names if means.numbers(name)), None)

@@ -121,7 +121,7 @@ def _to_array(name: str, value: Any) -> NDArray[Any]:
         if not hasattr(value, "__array__"):
             return pack([to_plain(value)]).reshape(())
         array = to_numpy(value)
-        if array.dtype.kind in "OT":
+        if array.dtype.kind in ("O", "T"):
             return pack([to_plain(each) for each in array.flat]).reshape(array.shape)
         if array.dtype.kind not in "biufcUMm":
             raise TypeError(f"an array of {array.dtype}")

@@ -18,14 +18,14 @@ from mushin.core.errors import MushinError, ResultError
 from mushin.core.names import COMPLETED, STATUS, STEP
 from mushin.core.wording import describe_cell, printable
 from mushin.engine.config.markers import multirun
+from mushin.engine.config.planning import plan_run
 from mushin.engine.driver import Driver
 from mushin.engine.options import RunOptions
-from mushin.engine.plan import plan_sweep
 from mushin.gate.discovery import Benchmark
 from mushin.gate.outcome import SeedError
 from mushin.gate.request import Request
 from mushin.gate.scores import SEED, metrics_of, require_directions
-from mushin.workflows.decorator import Sweep
+from mushin.workflows.decorator import Sweep, sweep
 
 T = TypeVar("T")
 
@@ -44,7 +44,9 @@ def run_until(
     `conclude` is broken off when it asks for seeds that have not run, and called anew once they
     have.
     """
-    task, options = _task_and_options(benchmark, request)
+    function = benchmark.function
+    experiment = function if isinstance(function, Sweep) else sweep(_as_task(function))
+    options = _options(experiment.run_options, benchmark, request)
     # A cluster's nodes see the home folder, but not this machine's temporary one.
     parent = options.launcher and platformdirs.user_cache_path("mushin", ensure_exists=True)
     with (
@@ -53,24 +55,23 @@ def run_until(
             prefix="gate-", dir=parent, ignore_cleanup_errors=True
         ) as folder,
     ):
-        plan = plan_sweep(task, {SEED: multirun(list(seeds))})
-        driver = Driver(plan, options.updated({"working_dir": folder, "progress": False}))
-        with tqdm.tqdm(
-            desc=printable(benchmark.name),
-            total=plan.grid.size,
-            unit="seed",
-            leave=False,
-            disable=None if request.progress else True,
-        ) as bar:
+        planned = plan_run(experiment.task, {SEED: multirun(seeds)}, options, experiment.configs)
+        own = planned.options.updated({"working_dir": folder, "progress": False})
+        driver = Driver(planned.plan, own)
+        with (
+            planned.surroundings(driver),
+            tqdm.tqdm(
+                desc=printable(benchmark.name),
+                total=planned.plan.grid.size,
+                unit="seed",
+                leave=False,
+                disable=None if request.progress else True,
+            ) as bar,
+        ):
             return _Watch(conclude, driver, bar).conclusion()
 
 
-def _task_and_options(benchmark: Benchmark, request: Request) -> tuple[Any, RunOptions]:
-    function = benchmark.function
-    if isinstance(function, Sweep):
-        task, options = function.task, function.run_options
-    else:
-        task, options = _as_task(function), RunOptions()
+def _options(options: RunOptions, benchmark: Benchmark, request: Request) -> RunOptions:
     # Stored results could come from other data or another environment, so none are reused.
     changes: dict[str, Any] = {"resume": False, "on_error": "raise"}
     changes |= {"sample": None, "dry_run": False, "max_total_seconds": None}
@@ -82,7 +83,7 @@ def _task_and_options(benchmark: Benchmark, request: Request) -> tuple[Any, RunO
     if options.jit_strategy == "auto":
         # It chooses by the clock, and `vmap` rounds differently: a rerun would not be identical.
         changes["jit_strategy"] = "loop"
-    return task, options.updated(changes)
+    return options.updated(changes)
 
 
 def _as_task(function: Callable[[Any], Any]) -> Callable[[Any], Any]:

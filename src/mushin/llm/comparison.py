@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.labels import metric_named
-from mushin.analysis.result import BenchmarkResult
 from mushin.core.direction import Direction
 from mushin.core.errors import UsageError
 from mushin.core.wording import counted

@@ -3,8 +3,8 @@
 import numpy as np
 import xarray as xr
 
+from mushin.analysis.comparing.scores import Scores, settled, unlogged
 from mushin.analysis.labels import cell_at
-from mushin.analysis.scores import Scores, settled, unlogged
 from mushin.core.direction import Direction, bare_name
 from mushin.core.errors import UsageError
 from mushin.core.wording import counted, some_of

@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from mushin.analysis.csv_files import MOST_BYTES, read_text_table
+from mushin.analysis.reading.csv_files import MOST_BYTES, read_text_table
 from mushin.core.errors import UsageError
 from mushin.core.wording import did_you_mean, some_of
 

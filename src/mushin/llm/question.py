@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mushin.analysis.findings import Design, Finding, measure
+from mushin.analysis.comparing.findings import Design, Finding, measure
+from mushin.analysis.comparing.result import BenchmarkResult, conclude
+from mushin.analysis.comparing.scores import NAN_POLICIES
 from mushin.analysis.labels import metric_named, position_of, require_choice
-from mushin.analysis.result import BenchmarkResult, conclude
-from mushin.analysis.scores import NAN_POLICIES
 from mushin.core.direction import Direction, bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import PADDING

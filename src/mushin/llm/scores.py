@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.labels import label_array
-from mushin.analysis.result import BenchmarkResult
 from mushin.core.direction import Direction
 from mushin.core.errors import UsageError
 from mushin.core.names import PADDING, SCORE

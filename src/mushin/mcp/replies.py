@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from mushin.analysis.plain_values import plain
+from mushin.analysis.looking.plain_values import plain
 from mushin.core.wording import some_of
 
 MOST_CHARACTERS = 40_000

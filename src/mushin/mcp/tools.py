@@ -6,13 +6,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from mushin.analysis import comparison
+from mushin.analysis.comparing import comparison
 from mushin.analysis.labels import labels_of, typed_label
-from mushin.analysis.means import means_of
-from mushin.analysis.opening import Opened, open_sweep
-from mushin.analysis.raw_values import raw_values
-from mushin.analysis.report import unfinished_curves
-from mushin.analysis.row_formats import row_records
+from mushin.analysis.looking.means import means_of
+from mushin.analysis.looking.opening import Opened, open_sweep
+from mushin.analysis.looking.raw_values import raw_values
+from mushin.analysis.looking.report import unfinished_curves
+from mushin.analysis.looking.row_formats import row_records
 from mushin.core.direction import direction_of
 from mushin.core.names import FAILED
 from mushin.mcp.replies import MOST_ITEMS, Page, Reply

@@ -98,7 +98,7 @@ def _explanation(workflow: "BaseWorkflow", error: Exception) -> str:
 
 
 def _report(workflow: "BaseWorkflow", dataset: "xr.Dataset", *, list_failures: bool) -> None:
-    from mushin.analysis.overview import overview
+    from mushin.analysis.looking.overview import overview
 
     completed = workflow._results.completed()
     if completed.any():

@@ -12,7 +12,7 @@ from matplotlib.lines import Line2D
 from numpy.typing import ArrayLike
 
 from mushin.analysis import escaping
-from mushin.analysis.table import ARROWS
+from mushin.analysis.tables.table import ARROWS
 from mushin.core.direction import Direction, bare_name
 from mushin.stats.estimates import Floats
 

@@ -6,12 +6,12 @@ import numpy as np
 from matplotlib.axes import Axes
 
 from mushin.analysis import escaping
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.footnotes import percent
+from mushin.analysis.comparing.verdicts import Verdicts, against
 from mushin.analysis.figures import drawing
-from mushin.analysis.findings import Design, Finding
-from mushin.analysis.footnotes import percent
 from mushin.analysis.labels import label_texts
-from mushin.analysis.table import places_of
-from mushin.analysis.verdicts import Verdicts, against
+from mushin.analysis.tables.table import places_of
 from mushin.core.direction import bare_name
 from mushin.core.errors import UsageError
 from mushin.stats.estimates import Floats

@@ -11,10 +11,10 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from mushin.analysis import escaping
+from mushin.analysis.comparing.footnotes import percent
+from mushin.analysis.comparing.scores import Reading, metrics_in, read_scores
 from mushin.analysis.figures import drawing
-from mushin.analysis.footnotes import percent
 from mushin.analysis.labels import label_texts, labels_of, require_choice, require_dimension
-from mushin.analysis.scores import Reading, metrics_in, read_scores
 from mushin.core.direction import bare_name, direction_of
 from mushin.core.errors import UsageError
 from mushin.core.names import FAILED, MISSING, SCORE, STATUS, STEP

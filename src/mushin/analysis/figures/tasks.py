@@ -14,7 +14,7 @@ from mushin.core.direction import bare_name
 from mushin.stats.estimates import Floats
 
 if TYPE_CHECKING:
-    from mushin.analysis.many_tasks import ManyTasks
+    from mushin.analysis.comparing.many_tasks import ManyTasks
 
 
 def plot_aggregate(tasks: "ManyTasks", statistic: str, ax: Axes | None) -> Axes:

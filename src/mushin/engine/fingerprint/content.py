@@ -106,7 +106,7 @@ class Content:
         return self._object(value)
 
     def _array(self, value: Any, array: Any) -> tuple[object, ...]:
-        if array.dtype.kind in "OT":
+        if array.dtype.kind in ("O", "T"):
             return "objects", array.shape, self._each(array.flat)
         content = hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
         return "array", str(value.dtype), array.shape, content

@@ -12,7 +12,8 @@ import cloudpickle
 from mushin.core.errors import LaunchError
 from mushin.engine.compilation import compiling_once
 from mushin.engine.environment import describe_machine
-from mushin.engine.job import Job, Runner
+from mushin.engine.job import Job
+from mushin.engine.runner import Runner
 from mushin.engine.secrets import HIDDEN, Scrubber
 from mushin.store.journal import JournalWriter
 from mushin.store.provenance import write_machine

@@ -11,10 +11,11 @@ from typing import Any
 from mushin.core.errors import LaunchError, UsageError
 from mushin.core.grid import Cells
 from mushin.engine.compilation import compiling_once
-from mushin.engine.job import Job, Report, Runner
+from mushin.engine.job import Job, Report
 from mushin.engine.launchers.desk import Desk, Loss
 from mushin.engine.launchers.dispatch import MOST_JOBS
 from mushin.engine.launchers.errand import run_errand
+from mushin.engine.runner import Runner
 from mushin.store.journal import JournalWriter
 
 

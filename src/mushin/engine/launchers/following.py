@@ -12,10 +12,11 @@ from typing import Any, NoReturn
 
 from mushin.core.record import Record
 from mushin.engine.cells import Resume, RunningCell, running_cell
-from mushin.engine.job import Job, Runner
+from mushin.engine.job import Job
 from mushin.engine.launchers.desk import Desk
 from mushin.engine.launchers.errand import open_job
 from mushin.engine.launchers.team import Team
+from mushin.engine.runner import Runner
 from mushin.engine.signature import RESUME_PARAMETER
 from mushin.store import curves
 

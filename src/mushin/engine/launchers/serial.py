@@ -2,7 +2,8 @@
 
 from mushin.core.grid import Cells
 from mushin.engine.compilation import compiling_once
-from mushin.engine.job import Job, Report, Runner
+from mushin.engine.job import Job, Report
+from mushin.engine.runner import Runner
 from mushin.store.journal import JournalWriter
 
 

@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import numpy as np
@@ -13,6 +13,7 @@ from mushin.core.errors import StoreError
 from mushin.core.grid import Cells
 from mushin.core.record import Record
 from mushin.core.returns import ResultReader
+from mushin.engine.job import Job, Report
 from mushin.engine.traced.diagnosis import TraceError
 from mushin.engine.traced.groups import groups_of
 from mushin.engine.traced.inputs import read_inputs
@@ -20,9 +21,6 @@ from mushin.engine.traced.program import Program, device_mesh, free_bytes, on_de
 from mushin.engine.traced.tracing import Trace, trace_task
 from mushin.engine.traced.tuner import Timing, Tuner
 from mushin.store.journal import JournalWriter
-
-if TYPE_CHECKING:
-    from mushin.engine.job import Job, Report
 
 
 class _Group:
@@ -38,7 +36,7 @@ class _Group:
 class ChunkRunner:
     """Runs cells in the order given. Each chunk is in the journal before the next starts."""
 
-    def __init__(self, job: "Job", journal: JournalWriter, read: ResultReader) -> None:
+    def __init__(self, job: Job, journal: JournalWriter, read: ResultReader) -> None:
         self._job, self._journal, self._read = job, journal, read
         self._inputs = read_inputs(job.jit, job.run.grid, job.arguments)
         self._group_size = math.prod(len(each.values) for each in self._inputs)
@@ -51,7 +49,7 @@ class ChunkRunner:
         )
         self._group: _Group | None = None
 
-    def run(self, cells: Iterable[int], report: "Report") -> None:
+    def run(self, cells: Iterable[int], report: Report) -> None:
         """Run `cells`, or the chunks of them that start before the deadline."""
         job = self._job
         todo = np.fromiter(cells, np.int64)
@@ -69,7 +67,7 @@ class ChunkRunner:
                     report(count, 0)
                 done += count
 
-    def _fail(self, cells: Cells, error: BaseException, report: "Report") -> int:
+    def _fail(self, cells: Cells, error: BaseException, report: Report) -> int:
         """What fails while it is traced or compiled fails for every cell of its group."""
         for cell in cells.tolist():
             report(0, 1)

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mushin.analysis.choices import CHOICES, EDGE, choices_of, edge_notes
-from mushin.analysis.inputs import as_dataset
+from mushin.analysis.comparing.choices import CHOICES, EDGE, choices_of, edge_notes
+from mushin.analysis.comparing.scores import Reading, check_complete, metrics_in, read_scores
 from mushin.analysis.labels import cell_at, label_array, labels_of, position_of, require_dimension
-from mushin.analysis.scores import Reading, check_complete, metrics_in, read_scores
+from mushin.analysis.reading.inputs import as_dataset
 from mushin.core.direction import direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import FAILED, MISSING, STATUS, STEP

@@ -9,8 +9,8 @@ from typing import Any, Self
 import xarray as xr
 
 from mushin.analysis.labels import labels_of
-from mushin.analysis.opening import axes_of, fixed_of
-from mushin.analysis.plain_values import plain
+from mushin.analysis.looking.opening import axes_of, fixed_of
+from mushin.analysis.looking.plain_values import plain
 from mushin.core.code import UNFILLED, Code, changed_names
 from mushin.core.names import CODE, PROVENANCE, WORKING_DIR
 from mushin.core.wording import some_of

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from mushin.analysis.digits import aligned
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.verdicts import Verdicts, against
 from mushin.analysis.escaping import one_line
-from mushin.analysis.findings import Design, Finding
 from mushin.analysis.labels import label_array
-from mushin.analysis.verdicts import Verdicts, against
+from mushin.analysis.tables.digits import aligned
 
 Columns = Mapping[str, NDArray[Any]]
 _MOST_PRINTED = 200

@@ -7,11 +7,11 @@ import textwrap
 import xarray as xr
 
 from mushin.analysis.columns import in_columns, shortened
-from mushin.analysis.digits import Rounding, shared_rounding
 from mushin.analysis.escaping import one_line
 from mushin.analysis.labels import label_texts
-from mushin.analysis.means import Means, Numbers, headings_of, means_of
-from mushin.analysis.table import ARROWS
+from mushin.analysis.looking.means import Means, Numbers, headings_of, means_of
+from mushin.analysis.tables.digits import Rounding, shared_rounding
+from mushin.analysis.tables.table import ARROWS
 from mushin.core.direction import direction_of
 from mushin.core.names import COMPLETED, FAILED, MISSING
 from mushin.core.wording import counted, some_of

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from mushin.analysis.csv_files import read_text_table
+from mushin.analysis.reading.csv_files import read_text_table
 from mushin.core.errors import UsageError
 
 _BLANKS = " \t\r\n\0\u00a0\u200b\u3000\ufeff"

@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from mushin.analysis.comparing.scores import Reading, metrics_in, read_scores
 from mushin.analysis.labels import labels_of, metric_named, require_dimension
-from mushin.analysis.scores import Reading, metrics_in, read_scores
 from mushin.core.direction import bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import CODE, COMPLETED, FAILED, MISSING, RESERVED_PREFIX, STATUS, STEP

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from mushin.analysis.findings import Design, Finding
-from mushin.analysis.frames import pair_columns, tidy
-from mushin.analysis.verdicts import Verdicts
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.frames import pair_columns, tidy
+from mushin.analysis.comparing.verdicts import Verdicts
 from mushin.core.errors import UsageError
 from mushin.stats.estimates import Floats
 from mushin.stats.power import detectable_shift, sample_size

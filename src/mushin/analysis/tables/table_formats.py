@@ -9,7 +9,7 @@ import pandas as pd
 
 from mushin.analysis import escaping
 from mushin.analysis.columns import width_of
-from mushin.analysis.table import BEST, BETTER, WORSE, Cell, Layout, Row
+from mushin.analysis.tables.table import BEST, BETTER, WORSE, Cell, Layout, Row
 from mushin.core.errors import UsageError
 
 _ABSENT = "–"

@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from mushin.analysis import table_formats
-from mushin.analysis.findings import Design, Finding
-from mushin.analysis.footnotes import percent
-from mushin.analysis.frames import Readable, constant, tidy
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.footnotes import percent
+from mushin.analysis.comparing.frames import Readable, constant, tidy
 from mushin.analysis.labels import label_array, require_choice
-from mushin.analysis.table import BEST, Column, Layout, arrange
+from mushin.analysis.tables import table_formats
+from mushin.analysis.tables.table import BEST, Column, Layout, arrange
 from mushin.core.direction import Direction, bare_name
 from mushin.core.errors import UsageError
 from mushin.core.wording import counted, did_you_mean

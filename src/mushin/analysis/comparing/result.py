@@ -12,18 +12,19 @@ import pandas as pd
 import xarray as xr
 
 import mushin.analysis.accessor  # noqa: F401  (So that `result.data.mushin` works.)
-from mushin.analysis import footnotes, table_formats
-from mushin.analysis.findings import Design, Finding
-from mushin.analysis.frames import comparisons_frame, summary_frame
+from mushin.analysis.comparing import footnotes
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.frames import comparisons_frame, summary_frame
+from mushin.analysis.comparing.verdicts import Verdicts, judge
 from mushin.analysis.labels import metric_named, position_of
-from mushin.analysis.table import Layout, lay_out
-from mushin.analysis.verdicts import Verdicts, judge
+from mushin.analysis.tables import table_formats
+from mushin.analysis.tables.table import Layout, lay_out
 from mushin.core.errors import UsageError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from mushin.analysis.many_tasks import ManyTasks
+    from mushin.analysis.comparing.many_tasks import ManyTasks
 
 _MOST_CELLS_SHOWN = 2_000
 
@@ -116,7 +117,7 @@ class BenchmarkResult:
             difference that the present seeds find with that chance. Both are for a t-test at
             alpha divided by the size of the family, unless the correction is `"none"`.
         """
-        from mushin.analysis.planning import plan_seeds
+        from mushin.analysis.comparing.planning import plan_seeds
 
         chosen = range(len(self.findings)) if metric is None else [self._index(metric)]
         judged = [(self.findings[index], self.verdicts[index]) for index in chosen]
@@ -141,7 +142,7 @@ class BenchmarkResult:
             resamples: The size of the bootstrap.
             rng: Its seed.
         """
-        from mushin.analysis.many_tasks import across_tasks
+        from mushin.analysis.comparing.many_tasks import across_tasks
 
         if metric is None and len(self.findings) > 1:
             names = ", ".join(finding.metric for finding in self.findings)

@@ -7,7 +7,7 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from mushin.analysis.choices import CHOICES, choices_of
+from mushin.analysis.comparing.choices import CHOICES, choices_of
 from mushin.analysis.labels import label_array
 from mushin.core.conventions import padding_of
 from mushin.core.errors import UsageError

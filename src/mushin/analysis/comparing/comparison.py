@@ -7,12 +7,18 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mushin.analysis.choices import chose_on, selection_notes
-from mushin.analysis.findings import Design, Finding, measure
-from mushin.analysis.inputs import as_dataset, runs_of
+from mushin.analysis.comparing.choices import chose_on, selection_notes
+from mushin.analysis.comparing.findings import Design, Finding, measure
+from mushin.analysis.comparing.result import BenchmarkResult, conclude
+from mushin.analysis.comparing.scores import (
+    Reading,
+    check_complete,
+    metrics_in,
+    read_scores,
+    settled,
+)
 from mushin.analysis.labels import labels_of, metric_named, position_of, require_choice
-from mushin.analysis.result import BenchmarkResult, conclude
-from mushin.analysis.scores import Reading, check_complete, metrics_in, read_scores, settled
+from mushin.analysis.reading.inputs import as_dataset, runs_of
 from mushin.core.direction import Direction, bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import CODE, STEP

@@ -12,8 +12,8 @@ import numpy as np
 
 from mushin.analysis.escaping import spreadsheet
 from mushin.analysis.labels import label_texts
-from mushin.analysis.means import Means
-from mushin.analysis.plain_values import plain
+from mushin.analysis.looking.means import Means
+from mushin.analysis.looking.plain_values import plain
 from mushin.core.scalars import objects
 from mushin.stats.estimates import Counts, Floats
 

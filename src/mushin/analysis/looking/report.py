@@ -10,7 +10,7 @@ import numpy as np
 from mushin.analysis import escaping
 from mushin.analysis.columns import in_columns, shortened
 from mushin.analysis.labels import labels_of, metric_named
-from mushin.analysis.opening import Failure, Opened
+from mushin.analysis.looking.opening import Failure, Opened
 from mushin.core.names import COMPLETED, FAILED, STATUS, STEP
 from mushin.core.wording import counted, describe_cell, printable, some_of
 from mushin.stats.curves import last_index

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from mushin.analysis.comparing.scores import unlogged
 from mushin.analysis.labels import label_array, labels_of
-from mushin.analysis.means import SEED, Means, means_of
-from mushin.analysis.opening import axes_of, fixed_of
-from mushin.analysis.origins import Changes
-from mushin.analysis.scores import unlogged
+from mushin.analysis.looking.means import SEED, Means, means_of
+from mushin.analysis.looking.opening import axes_of, fixed_of
+from mushin.analysis.looking.origins import Changes
 from mushin.core.names import COMPLETED, RESERVED_PREFIX, STATUS
 from mushin.core.wording import some_of
 from mushin.stats.estimates import Counts

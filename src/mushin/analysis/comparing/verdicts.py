@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from mushin.analysis.findings import Design, Finding
+from mushin.analysis.comparing.findings import Design, Finding
 from mushin.stats.corrections import corrected
 from mushin.stats.estimates import Flags, Floats
 

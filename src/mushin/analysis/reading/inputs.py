@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mushin.analysis.joining import join_methods
+from mushin.analysis.comparing.scores import Reading
 from mushin.analysis.labels import labels_of, require_dimension
-from mushin.analysis.scores import Reading
-from mushin.analysis.tidy_frames import frame_to_dataset, pivot
+from mushin.analysis.reading.joining import join_methods
+from mushin.analysis.reading.tidy_frames import frame_to_dataset, pivot
 from mushin.core.errors import UsageError
 from mushin.core.names import SCORE, STEP
 

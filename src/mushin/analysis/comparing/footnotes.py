@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from mushin.analysis.findings import Design, Finding
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.verdicts import Verdicts
 from mushin.analysis.labels import label_texts
-from mushin.analysis.verdicts import Verdicts
 from mushin.core.direction import bare_name
 from mushin.core.wording import counted, some_of
 

@@ -10,16 +10,16 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from mushin.analysis import origins
 from mushin.analysis.columns import in_columns, shortened
-from mushin.analysis.digits import rounding_for
 from mushin.analysis.escaping import one_line
 from mushin.analysis.files import load
-from mushin.analysis.means import SEED
-from mushin.analysis.origins import Changes
-from mushin.analysis.overview import ABSENT, footnote, no_mean
-from mushin.analysis.plain_values import plain
-from mushin.analysis.result_changes import COLUMNS, compare_results
+from mushin.analysis.looking import origins
+from mushin.analysis.looking.means import SEED
+from mushin.analysis.looking.origins import Changes
+from mushin.analysis.looking.overview import ABSENT, footnote, no_mean
+from mushin.analysis.looking.plain_values import plain
+from mushin.analysis.looking.result_changes import COLUMNS, compare_results
+from mushin.analysis.tables.digits import rounding_for
 from mushin.core.errors import UsageError
 from mushin.core.wording import counted, some_of
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mushin.analysis.digits import Rounding, shared_rounding
-from mushin.analysis.findings import Design, Finding
+from mushin.analysis.comparing.findings import Design, Finding
+from mushin.analysis.comparing.verdicts import Verdicts, against
 from mushin.analysis.labels import label_texts
-from mushin.analysis.verdicts import Verdicts, against
+from mushin.analysis.tables.digits import Rounding, shared_rounding
 from mushin.core.direction import Direction, bare_name
 from mushin.stats.estimates import Floats
 

@@ -1,0 +1,1 @@
+"""From scores over seeds to estimates, tests and verdicts."""

@@ -1,0 +1,1 @@
+"""Looking at sweeps, for `mushin show`, `mushin diff` and the MCP server."""

@@ -1,0 +1,1 @@
+"""Results from elsewhere, as a Dataset: CSV files, DataFrames and dicts."""
