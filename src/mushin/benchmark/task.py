@@ -1,5 +1,6 @@
 """A task: a battery of metrics with a way to get predictions."""
 
+from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from copy import deepcopy
@@ -10,8 +11,10 @@ import numpy as np
 
 from mushin.benchmark.batches import Batch, batches_of, check_data
 from mushin.benchmark.battery import Battery, Metrics, Settings, check_setting
-from mushin.benchmark.predictors import PredictFn, Predictors, refuse_regressor
+from mushin.benchmark.predictors import PredictFn, Predictors, is_nnx, refuse_regressor
 from mushin.core.errors import UsageError
+
+_MODELS_AHEAD = 8
 
 
 @dataclass(frozen=True)
@@ -125,9 +128,17 @@ class Task:
                         refuse_regressor(models[at])
                     running.append(stack.enter_context(predictors.running(models[at])))
                 at = None
+                # JAX runs compiled models in the background, while earlier outputs are scored.
+                compiled = self.predict_fn is None and all(map(is_nnx, models))
+                waiting: deque[tuple[int, Any]] = deque()
                 for batch in batches_of(self.data, self.batch_size):
-                    for at, predict in enumerate(running):
-                        batteries[at].update(_batched(predict(batch), batch), batch.targets)
+                    for number, predict in enumerate(running):
+                        at = number
+                        waiting.append((at, predict(batch)))
+                        is_last = number == len(running) - 1  # A loader may reuse its buffers.
+                        while len(waiting) > (_MODELS_AHEAD if compiled and not is_last else 0):
+                            at, outputs = waiting.popleft()
+                            batteries[at].update(_batched(outputs, batch), batch.targets)
                     at = None
             scores = []
             for at in range(len(models)):
