@@ -451,3 +451,34 @@ def test_a_table_in_which_every_run_diverged_is_not_read_earlier():
     ]
     with pytest.raises(UsageError, match=r"'loss' is not a finite number at the last step \(2\)"):
         compare(pd.DataFrame(rows))
+
+
+def stops_early(method, seed, diverges=False):
+    steps = 2 if (method, seed) == ("a", 1) else 4
+    rows = [{"step": step, "loss": len(method) + seed**2 - step / 10} for step in range(steps)]
+    for row in rows[::2]:
+        row["accuracy"] = seed / len(method)
+    if diverges and seed == 1:
+        rows[-1]["loss"] = np.nan
+    return rows
+
+
+def test_a_workflows_frame_gives_the_verdicts_of_its_dataset():
+    experiment = mushin.sweep(stops_early)
+    grid = {"method": mushin.multirun(["a", "bb"]), "seed": mushin.multirun(range(3))}
+    ds = experiment.run(**grid)
+    frame = experiment.workflow.to_dataframe()
+    assert len(frame) == 5 * 4 + 2
+    pd.testing.assert_frame_equal(compare(frame).comparisons, compare(ds).comparisons)
+    with pytest.raises(UsageError, match="without its empty rows"):
+        compare(ds.to_dataframe())
+
+    experiment.run(**grid, diverges=True)
+    with pytest.raises(UsageError, match=r"in 2 runs: method='a', seed=1 \(nan\)"):
+        compare(experiment.workflow.to_dataframe())
+
+
+def test_a_workflows_frame_keeps_a_cell_without_a_curve():
+    experiment = mushin.sweep(lambda n: {"size": n} | ({"step": [1], "y": [2]} if n else {}))
+    experiment.run(n=mushin.multirun([0, 1]))
+    assert experiment.workflow.to_dataframe()["size"].tolist() == [0, 1]

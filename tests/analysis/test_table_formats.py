@@ -165,3 +165,9 @@ def test_a_terminal_gets_no_control_characters():
     for text in map(repr, (result, result.summary(), result.comparisons)):
         assert "\x1b" not in text
         assert r"\x1b[2Ja\nb" in text
+
+
+def test_a_notebook_typesets_no_label_of_any_frame():
+    result = compare({"$x$": [1, 2, 4], "b": [2, 3, 7]})
+    for shown in (result, result.summary(), result.comparisons, result.comparisons[["method_a"]]):
+        assert shown._repr_html_().startswith('<div class="tex2jax_ignore mathjax_ignore">')

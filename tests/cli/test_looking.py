@@ -233,3 +233,15 @@ def test_a_running_sweep_and_then_a_killed_one(mushin, project):
     )
     assert "killed" in mushin("ls")
     assert "killed" in mushin("show", "outputs/a")
+
+
+def test_the_folder_of_compare_llms_has_a_row_a_system_and_no_verdict_over_seeds(mushin):
+    from mushin.llm import compare_llms
+
+    systems = {"a": lambda inputs, seed: inputs, "b": lambda inputs, seed: [seed] * len(inputs)}
+    data = [{"input": n, "reference": n} for n in range(10)]
+    compare_llms(systems, data, lambda output, right: output == right, working_dir="llm")
+    rows = pd.read_csv(io.StringIO(mushin("show", "llm", "--csv")))
+    assert rows[["method", "score_mean"]].values.tolist() == [["a", 1], ["b", pytest.approx(0.1)]]
+    assert "over 10 items" in mushin("show", "llm", "--plot", "llm.png")
+    assert "compare_scores" in mushin("compare", "llm", code=2)

@@ -165,3 +165,19 @@ def test_a_long_table_shows_the_worst_slots():
     text = str(check(baseline, baseline - 0.5 * (baseline.step == 77)))
     assert "(80 more slots)" in text
     assert [line.split()[1] for line in text.splitlines() if "✗" in line] == ["77"]
+
+
+def test_a_word_among_the_scores_counts_as_nan():
+    broken = runs().astype(object)
+    broken["accuracy"][0, 2, 1] = "diverged"
+    verdict = check(runs(), broken)
+    assert not verdict.passed
+    assert "1 of 6 seeds gave NaN or inf: accuracy[method='adam']@20" in verdict.reason
+    with pytest.raises(UsageError, match="cannot hold NaN"):
+        check(broken, runs())
+
+
+def test_wide_characters_keep_the_table_aligned():
+    data = runs().rename({"accuracy": "精度"}).isel(method=0, step=0, drop=True)
+    *_, narrow, wide = str(check(data, data)).splitlines()
+    assert len(narrow) == len(wide) + 2

@@ -284,3 +284,12 @@ def test_an_edited_n_seeds_is_said_with_the_command_that_applies_it(project):
     assert project.stored()["bench_a"]["seeds"][:5] == seeds
     assert "8 of 8 seeds run" in project.gate()
     assert "n_seeds" not in project.out
+
+
+def test_a_metric_with_a_word_for_one_seed_is_not_left_out_of_the_baseline(project):
+    project.write("""
+        def bench_a(seed, *, n_seeds=30):
+            return {"size": 1, "accuracy": 0.9 if seed % 2 else "diverged"}
+    """)
+    assert "accuracy" in project.gate(code=2)
+    assert not project.baseline.exists()

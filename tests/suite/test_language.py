@@ -85,7 +85,7 @@ def test_a_file_gives_what_its_tokens_give(encoding, newline):
 
 def test_random_tokens_only_on_request():
     with pytest.raises(UsageError, match="random_tokens=True"):
-        PerplexityTask()
+        metrics(PerplexityTask())
     found = metrics(TopKAccuracyTask(2, random_tokens=True))
     assert found["top_k_accuracy"] == pytest.approx(2 / 7, abs=0.05)
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from mushin.analysis.escaping import one_line
 
+ABSENT = "–"
 _GAP = "  "
 
 
@@ -29,7 +30,7 @@ def in_columns(lines: Sequence[Sequence[str]], *, width: int | None = None, keep
 
     Columns beyond `width` go on in a table below, which repeats the first `keep`.
     """
-    columns = [_padded(column) for column in zip(*lines, strict=True)]
+    columns = [padded(column) for column in zip(*lines, strict=True)]
     tables = [columns[:keep]]
     for column in columns[keep:]:
         needed = sum(width_of(each[0]) + len(_GAP) for each in tables[-1]) + width_of(column[0])
@@ -39,10 +40,21 @@ def in_columns(lines: Sequence[Sequence[str]], *, width: int | None = None, keep
     return "\n\n".join(map(_ruled, tables))
 
 
-def _padded(column: Sequence[str]) -> list[str]:
+def aligned(rows: Sequence[Sequence[str]], *, figures: bool = False) -> list[str]:
+    """Rows as lines without a rule. With `figures`, all columns but the first are set right."""
+    columns = [
+        padded(column, right=figures and at > 0)
+        for at, column in enumerate(zip(*rows, strict=True))
+    ]
+    return [_GAP.join(line).rstrip() for line in zip(*columns, strict=True)]
+
+
+def padded(column: Sequence[str], *, least: int = 0, right: bool = False) -> list[str]:
+    """A column's texts, each on one line and all equally wide."""
     texts = [one_line(text) for text in column]
-    widest = max(map(width_of, texts))
-    return [text + " " * (widest - width_of(text)) for text in texts]
+    widest = max(least, *map(width_of, texts))
+    gaps = ((text, " " * (widest - width_of(text))) for text in texts)
+    return [gap + text if right else text + gap for text, gap in gaps]
 
 
 def _ruled(columns: Sequence[Sequence[str]]) -> str:

@@ -21,71 +21,15 @@ _LATEX = {
     "*": "{*}",
 }
 # pdfLaTeX stops at these unless they are spelled as mathematics.
-_MATHEMATICS = dict(
-    zip(
-        "αβγδεϵζηθικλμνξπρστυφϕχψωΓΔΘΛΞΠΣΦΨΩ±×−≤≥≈≠∞→←↑↓∇∂ℓ√∈∑₀₁₂₃",
-        [
-            r"\alpha",
-            r"\beta",
-            r"\gamma",
-            r"\delta",
-            r"\varepsilon",
-            r"\epsilon",
-            r"\zeta",
-            r"\eta",
-            r"\theta",
-            r"\iota",
-            r"\kappa",
-            r"\lambda",
-            r"\mu",
-            r"\nu",
-            r"\xi",
-            r"\pi",
-            r"\rho",
-            r"\sigma",
-            r"\tau",
-            r"\upsilon",
-            r"\varphi",
-            r"\phi",
-            r"\chi",
-            r"\psi",
-            r"\omega",
-            r"\Gamma",
-            r"\Delta",
-            r"\Theta",
-            r"\Lambda",
-            r"\Xi",
-            r"\Pi",
-            r"\Sigma",
-            r"\Phi",
-            r"\Psi",
-            r"\Omega",
-            r"\pm",
-            r"\times",
-            r"-",
-            r"\leq",
-            r"\geq",
-            r"\approx",
-            r"\neq",
-            r"\infty",
-            r"\rightarrow",
-            r"\leftarrow",
-            r"\uparrow",
-            r"\downarrow",
-            r"\nabla",
-            r"\partial",
-            r"\ell",
-            r"\surd",
-            r"\in",
-            r"\sum",
-            r"_0",
-            r"_1",
-            r"_2",
-            r"_3",
-        ],
-        strict=True,
-    )
-)
+_SYMBOLS = r"""
+    α \alpha  β \beta  γ \gamma  δ \delta  ε \varepsilon  ϵ \epsilon  ζ \zeta  η \eta  θ \theta
+    ι \iota  κ \kappa  λ \lambda  μ \mu  ν \nu  ξ \xi  π \pi  ρ \rho  σ \sigma  τ \tau  υ \upsilon
+    φ \varphi  ϕ \phi  χ \chi  ψ \psi  ω \omega  Γ \Gamma  Δ \Delta  Θ \Theta  Λ \Lambda  Ξ \Xi
+    Π \Pi  Σ \Sigma  Φ \Phi  Ψ \Psi  Ω \Omega  ± \pm  × \times  − -  ≤ \leq  ≥ \geq  ≈ \approx
+    ≠ \neq  ∞ \infty  → \rightarrow  ← \leftarrow  ↑ \uparrow  ↓ \downarrow  ∇ \nabla  ∂ \partial
+    ℓ \ell  √ \surd  ∈ \in  ∑ \sum  ₀ _0  ₁ _1  ₂ _2  ₃ _3
+"""
+_MATHEMATICS = dict(re.findall(r"(\S) (\S+)", _SYMBOLS))
 _LATEX_TABLE = str.maketrans(_LATEX | {key: f"${name}$" for key, name in _MATHEMATICS.items()})
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|~&$]|(?<![^\W_])_|_(?![^\W_])|^[#+-](?=[#\s])|:(?=//)")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -111,6 +55,11 @@ def markdown(text: str) -> str:
 def html(text: str) -> str:
     """`text` for HTML, in an element or an attribute."""
     return _html.escape(printable(text))
+
+
+def without_mathjax(markup: str) -> str:
+    """`markup` in an element that keeps a notebook from typesetting labels with dollar signs."""
+    return f'<div class="tex2jax_ignore mathjax_ignore">\n{markup}\n</div>'
 
 
 def spreadsheet(text: str) -> str:

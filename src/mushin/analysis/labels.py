@@ -37,6 +37,12 @@ def label_texts(labels: Sequence[Any]) -> list[str]:
     return texts if len(set(texts)) == len(texts) else [repr(label) for label in labels]
 
 
+def headings_of(names: Sequence[str]) -> list[str]:
+    """Metrics' names without `min:` and `max:`, unless only that tells two apart."""
+    bare = [bare_name(name) for name in names]
+    return bare if len(set(bare)) == len(bare) else list(names)
+
+
 def position_of(label: Any, labels: Sequence[Any], dim: Hashable) -> int:
     """Where `label` stands among a dimension's `labels`."""
     label = label.item() if isinstance(label, np.generic) else label

@@ -7,10 +7,11 @@ from collections.abc import Sequence
 from typing import Any
 from xml.etree import ElementTree
 
+from mushin.analysis.columns import aligned
 from mushin.analysis.escaping import markdown, one_line
 from mushin.core.wording import printable
 from mushin.gate.outcome import Outcome, exit_code
-from mushin.gate.tables import Rows, aligned, slot_rows
+from mushin.gate.tables import Rows, slot_rows
 from mushin.gate.verdict import Verdict, evidence_line
 
 _JSON_VERSION = 1
@@ -23,9 +24,9 @@ def as_text(outcome: Outcome, *, width: int, verbose: bool) -> str:
     head = f"{one_line(outcome.name):<{width}}   .......... {outcome.status}   {one_line(summary)}"
     lines = [one_line(line) for line in (*rest, *_remarks(outcome))]
     if verbose and outcome.verdict is not None:
-        lines += aligned(slot_rows(outcome.verdict.slots))
+        lines += aligned(slot_rows(outcome.verdict.slots), figures=True)
     if outcome.moved:
-        lines += aligned(outcome.moved)
+        lines += aligned(outcome.moved, figures=True)
     lines += printable(outcome.trace).splitlines()
     return "\n".join([head.rstrip(), *(f"  {line}" for line in lines)])
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 
+from mushin.analysis.comparing.scores import holds_numbers, numbers_of
 from mushin.analysis.labels import labels_of
 from mushin.core.conventions import padding_of
 from mushin.core.direction import bare_name, direction_of, stated_direction
@@ -66,7 +67,7 @@ class Scores:
             slots += [
                 Slot(str(name), step, cell) for cell in itertools.product(*labels) for step in steps
             ]
-            values.append(variable.values.reshape(len(seeds), -1).astype(np.float64))
+            values.append(numbers_of(variable).reshape(len(seeds), -1))
             padding = padding_of(variable).transpose(*variable.dims)
             logged.append(~padding.values.reshape(len(seeds), -1))
         scores = cls(seeds, tuple(slots), np.hstack(values), np.hstack(logged))
@@ -139,11 +140,14 @@ class Scores:
 
 
 def metrics_of(data: xr.Dataset) -> list[Hashable]:
-    """The variables that can be judged: real numbers or booleans, for each seed."""
+    """The variables that can be judged: real numbers or booleans, for each seed.
+
+    A word such as "diverged" among them counts as NaN.
+    """
     return [
         name
         for name, variable in data.data_vars.items()
-        if SEED in variable.dims and variable.dtype.kind in "biuf"
+        if SEED in variable.dims and holds_numbers(variable)
     ]
 
 

@@ -6,13 +6,14 @@ from typing import TypeVar
 
 import numpy as np
 
+from mushin.analysis.columns import aligned
 from mushin.analysis.escaping import one_line
 from mushin.core.errors import UsageError
 from mushin.core.wording import counted, did_you_mean, some_of
 from mushin.gate import baselines, git
 from mushin.gate.baselines import Baseline
 from mushin.gate.scores import Scores, Slot
-from mushin.gate.tables import Rows, aligned, figure, mean_and_sd, more_row, percent
+from mushin.gate.tables import Rows, figure, mean_and_sd, more_row, percent
 
 T = TypeVar("T")
 
@@ -31,7 +32,8 @@ def stored(path: Path, names: Sequence[str]) -> Iterator[str]:
             [slot.metric, str(slot.step), mean_and_sd(*figures)]
             for slot, figures in _summaries(scores).items()
         ]
-        yield from (f"  {line}" for line in aligned([["metric", "step", "baseline"], *rows]))
+        table = aligned([["metric", "step", "baseline"], *rows], figures=True)
+        yield from (f"  {line}" for line in table)
 
 
 def history(path: Path, names: Sequence[str]) -> Iterator[str]:

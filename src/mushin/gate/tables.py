@@ -1,11 +1,9 @@
 """Slots as rows of text, for a terminal or for Markdown."""
 
 import math
-from collections.abc import Sequence
 
 import pandas as pd
 
-from mushin.analysis.escaping import one_line
 from mushin.core.names import STEP
 from mushin.core.wording import counted
 
@@ -66,13 +64,3 @@ def percent(change: float) -> str:
     if not math.isfinite(change):
         return ""
     return f"{100 * change:+.1g}%" if 0 < abs(change) < 0.001 else f"{100 * change + 0:+.1f}%"
-
-
-def aligned(rows: Sequence[Sequence[str]]) -> list[str]:
-    """Rows as lines for a terminal: names to the left, figures to the right."""
-    cells = [[one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return [
-        "  ".join([name.ljust(widths[0]), *map(str.rjust, figures, widths[1:])]).rstrip()
-        for name, *figures in cells
-    ]

@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING
 
 import pandas as pd
 
+from mushin.analysis.columns import aligned
 from mushin.analysis.escaping import one_line
 from mushin.core.names import STEP
 from mushin.core.wording import counted
-from mushin.gate.tables import aligned, slot_rows
+from mushin.gate.tables import slot_rows
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -54,7 +55,8 @@ class Verdict:
         """The verdict and its table, which for many slots holds the worst."""
         status = "PASS" if self.passed else "FAIL"
         head = [f"{status}   {headline(self)}", evidence_line(self), self.reason, *self.notes]
-        return "\n".join([*map(one_line, head), *aligned(slot_rows(self.slots, most=20))])
+        table = aligned(slot_rows(self.slots, most=20), figures=True)
+        return "\n".join([*map(one_line, head), *table])
 
     def plot(self, *, most: int = 12) -> "Figure":
         """Draw the baseline and the current run, a panel for each curve, flagged slots marked.

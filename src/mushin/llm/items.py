@@ -9,7 +9,7 @@ from typing import Any
 
 import pandas as pd
 
-from mushin.analysis.reading.csv_files import MOST_BYTES, read_text_table
+from mushin.analysis.reading.csv_files import read_text_table, text_of
 from mushin.core.errors import UsageError
 from mushin.core.wording import did_you_mean, some_of
 
@@ -74,15 +74,7 @@ def _csv_rows(path: Path, names: list[str]) -> Rows:
 
 
 def _json_rows(path: Path) -> Rows:
-    try:
-        if path.stat().st_size > MOST_BYTES:
-            raise UsageError(f"{path} is larger than 1 GiB. Keep only the items that you need.")
-        raw = path.read_bytes()
-        text = raw.decode(json.detect_encoding(raw))
-    except OSError as error:
-        raise UsageError(f"Cannot read {path}: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        raise UsageError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    text = text_of(path)
     rows: Rows = []
     # Not by lines, as a formatter spreads an object over several.
     decode, position, line = json.JSONDecoder().raw_decode, 0, 1

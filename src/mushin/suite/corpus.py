@@ -12,12 +12,18 @@ from mushin.core.errors import UsageError
 from mushin.metrics.base import Array, as_array
 from mushin.suite.config import BenchmarkConfig
 
+_ONE_SOURCE = (
+    "Give the task one source of held-out data: tokens=, or text= or a file's path with "
+    "tokenizer=. For a smoke test that measures nothing, pass random_tokens=True."
+)
+
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
-    """Token ids as (documents, length), or `None` for random ones."""
+    """Token ids as (documents, length). Without any, `random` ones are drawn if that is set."""
 
     tokens: Array | None
+    random: bool = False
 
     def __deepcopy__(self, memo: dict[int, Any]) -> "Corpus":
         return self  # Nothing changes it, and a sweep would copy it for every cell.
@@ -32,13 +38,11 @@ class Corpus:
         random_tokens: bool,
     ) -> "Corpus":
         """The one source that was given."""
-        if sum(source is not None for source in (path, text, tokens, random_tokens or None)) != 1:
-            raise UsageError(
-                "Give the task one source of held-out data: tokens=, or text= or a file's path "
-                "with tokenizer=. For a smoke test that measures nothing, pass random_tokens=True."
-            )
-        if random_tokens:
-            return cls(None)
+        sources = sum(source is not None for source in (path, text, tokens))
+        if sources + random_tokens > 1:
+            raise UsageError(_ONE_SOURCE)
+        if not sources:
+            return cls(None, random_tokens)
         if tokens is None:
             tokens = _encode(_read(Path(path)) if path is not None else str(text), tokenizer)
         ids = as_array(list(tokens) if isinstance(tokens, tuple | bytes) else tokens)
@@ -58,6 +62,8 @@ class Corpus:
         most = config.eval_batches * config.eval_batch_size
         if self.tokens is not None:
             windows = _windows(self.tokens, config.eval_seq_len, most, draw)
+        elif not self.random:
+            raise UsageError(_ONE_SOURCE)
         elif vocab_size is None:
             raise UsageError("Random tokens need a vocab_size on the paradigm or on the model.")
         else:

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from mushin.analysis import escaping, files
+from mushin.analysis import files
+from mushin.analysis.columns import aligned
+from mushin.analysis.tables.digits import rounding_for
+from mushin.analysis.tables.table import ARROWS
+from mushin.analysis.tables.table_formats import to_csv, written
 from mushin.core.direction import direction_of
 from mushin.core.errors import UsageError
-from mushin.core.files import replacing
 from mushin.core.names import COMPLETED, FAILED, MISSING, STATUS
 from mushin.suite.variables import task_and_metric
 
@@ -78,15 +81,13 @@ class SuiteReport:
         ]
         for (method, task), own in frame.groupby(["method", "task"], sort=False):
             for (metric, direction), runs in own.groupby(["metric", "direction"], sort=False):
-                arrow = "↓" if direction == "min" else "↑"
-                rows.append((method, task, f"{metric} {arrow}", _mean(runs["value"], seeds)))
+                heading = f"{metric} {ARROWS[direction]}"
+                rows.append((method, task, heading, _mean(runs["value"], seeds)))
             for status, runs in own[own["status"] != COMPLETED].groupby("status"):
                 error = "".join(f": {text}" for text in runs["error"].dropna().head(1))
                 rows.append((method, task, status.upper(), f"{len(runs)} of {seeds}{error}"))
         first = 0 if self.cells.sizes["method"] > 1 else 1
-        table = [[escaping.one_line(str(text)) for text in row[first:]] for row in rows]
-        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-        return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in table)
+        return "\n".join(aligned([[str(text) for text in row[first:]] for row in rows]))
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write `to_dataframe()` as `.csv`, or `data` as `.nc` for `mushin.load`."""
@@ -95,10 +96,7 @@ class SuiteReport:
             return files.save(self.data, path)
         if path.suffix.lower() != ".csv":
             raise UsageError(f"Name a .csv or a .nc file, not {path.name!r}.")
-        frame = self.to_dataframe().map(lambda x: escaping.spreadsheet(x) if type(x) is str else x)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with replacing(path) as scratch:
-            frame.to_csv(scratch, index=False)
+        written(to_csv(self.to_dataframe()), path)
         return path
 
     def __repr__(self) -> str:
@@ -106,9 +104,7 @@ class SuiteReport:
 
 
 def _mean(values: pd.Series, seeds: int) -> str:
-    mean = values.mean(skipna=False)
-    text = f"{mean:,.0f}" if 1e4 <= abs(mean) < 1e12 else f"{mean:.4g}"
-    if len(values) > 1 and np.isfinite(mean):
-        spread = values.std()
-        text += f" ± {spread:,.0f}" if 100 <= spread < 1e12 else f" ± {spread:.2g}"
+    mean = float(values.mean(skipna=False))
+    spread = float(values.std()) if np.isfinite(mean) else np.nan
+    text = rounding_for(mean, spread).with_spread(mean, spread)
     return text if len(values) == seeds else f"{text} (n = {len(values)})"

@@ -188,16 +188,10 @@ class BaseWorkflow:
         return results.to_xarray()
 
     def to_dataframe(self) -> "pd.DataFrame":
-        """The results with a row for each cell, or for each step of each cell."""
-        from mushin.core.names import PADDING
+        """The results with a row for each cell, or for each step that a cell logged."""
+        from mushin.analysis.reading.tidy_frames import dataset_to_frame
 
-        dataset = self.to_xarray()
-        dataset = dataset.drop_vars([name for name in dataset.coords if PADDING in str(name)])
-        if not dataset.dims:
-            return dataset.expand_dims("row").to_dataframe().reset_index(drop=True)
-        swept = [axis.name for axis in self._results.grid.axes]
-        order = swept + [str(dim) for dim in dataset.dims if dim not in swept]
-        return dataset.to_dataframe(order).reset_index()
+        return dataset_to_frame(self.to_xarray(), [axis.name for axis in self._results.grid.axes])
 
     def plot(self, metric: str | None = None, **options: Any) -> "Axes":
         """Draw a metric, as `ds.mushin.plot` does.

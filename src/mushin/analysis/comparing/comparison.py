@@ -13,6 +13,7 @@ from mushin.analysis.comparing.result import BenchmarkResult, conclude
 from mushin.analysis.comparing.scores import (
     Reading,
     check_complete,
+    from_compare_llms,
     metrics_in,
     read_scores,
     settled,
@@ -53,6 +54,12 @@ def compare(
     This is `mushin.compare` for results that are already there, and takes its options.
     """
     dataset, remarks = as_dataset(data, by=by, over=over, step=step, dims=dims, metrics=metrics)
+    if over == "seed" and from_compare_llms(dataset):
+        raise UsageError(
+            "These are scores of compare_llms. A test over their seeds would often call equal "
+            "systems different. Take the verdict from compare_llms, which makes no new calls with "
+            "its cache, or from mushin.llm.compare_scores. `mushin show` gives the means."
+        )
     remarks += check_complete(dataset, allow_incomplete=allow_incomplete)
     reading = Reading(over or "run", at, step, nan_policy)
     runs = runs_of(dataset, by, reading, repeated=over is not None)

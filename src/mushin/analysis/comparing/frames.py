@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from mushin.analysis.comparing.findings import Design, Finding
 from mushin.analysis.comparing.verdicts import Verdicts, against
-from mushin.analysis.escaping import one_line
+from mushin.analysis.escaping import one_line, without_mathjax
 from mushin.analysis.labels import label_array
 from mushin.analysis.tables.digits import aligned
 
@@ -35,10 +35,8 @@ class Readable(pd.DataFrame):  # type: ignore[misc]
 
     def _repr_html_(self) -> str | None:
         texts = self._texts()
-        html: str | None = (
-            pd.DataFrame(self)._repr_html_() if texts is None else texts.to_html() + self._rest()
-        )
-        return html
+        html = pd.DataFrame(self)._repr_html_() if texts is None else texts.to_html() + self._rest()
+        return None if html is None else without_mathjax(html)
 
     def _rest(self) -> str:
         more = len(self) - _MOST_PRINTED

@@ -1,5 +1,6 @@
 """From a Dataset's variable to one finite score a run, with nothing dropped in silence."""
 
+import json
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -21,7 +22,7 @@ from mushin.analysis.labels import (
 from mushin.core.conventions import padding_of, require_complete
 from mushin.core.direction import Direction, bare_name
 from mushin.core.errors import IncompleteSweepError, UsageError
-from mushin.core.names import COMPLETED, PADDING, RESERVED_PREFIX, STATUS, STEP
+from mushin.core.names import COMPLETED, PADDING, PROVENANCE, RESERVED_PREFIX, STATUS, STEP
 from mushin.core.wording import counted, did_you_mean, some_of
 from mushin.stats.curves import last_index, mean_height
 from mushin.stats.estimates import Flags, Floats
@@ -69,7 +70,8 @@ def check_complete(data: xr.Dataset, *, allow_incomplete: bool) -> list[str]:
     if STATUS not in data.coords:
         return []
     # Joining sweeps of different sizes leaves NaN where no cell was ever planned.
-    status = data[STATUS].variable.fillna(COMPLETED)
+    status = data[STATUS].variable
+    status = status.fillna(COMPLETED) if status.dtype.kind in "Of" else status
     try:
         require_complete(data.assign_coords({STATUS: status}))
     except IncompleteSweepError as error:
@@ -81,25 +83,31 @@ def check_complete(data: xr.Dataset, *, allow_incomplete: bool) -> list[str]:
     return []
 
 
+def from_compare_llms(data: xr.Dataset) -> bool:
+    """Whether `data` holds the scores of `compare_llms`, whose observations are items."""
+    return bool(json.loads(data.attrs.get(PROVENANCE, "{}")).get("task") == "compare_llms")
+
+
 def metrics_in(data: xr.Dataset, wanted: str | Sequence[str] | None) -> list[str]:
     """The variables that `wanted` names; by default, all that hold any real number."""
     names = [str(name) for name in data.data_vars if not str(name).startswith(RESERVED_PREFIX)]
     if wanted is None:
-        found = [name for name in names if _holds_numbers(data[name])]
+        found = [name for name in names if holds_numbers(data[name])]
     else:
         wanted = [wanted] if isinstance(wanted, str) else wanted
         found = list(dict.fromkeys(metric_named(name, names) for name in wanted))
     for name in found:
         if data[name].dtype.kind == "c":
             raise UsageError(f"{name!r} is complex. Use abs(ds[{name!r}]) or ds[{name!r}].real.")
-        if not _holds_numbers(data[name]):
+        if not holds_numbers(data[name]):
             raise UsageError(f"{name!r} holds no numbers, so it cannot be a metric.")
     if not found:
         raise UsageError(f"There is no numeric metric. The variables are: {some_of(names)}.")
     return found
 
 
-def _holds_numbers(variable: xr.DataArray) -> bool:
+def holds_numbers(variable: xr.DataArray) -> bool:
+    """Whether any value is a real number, even if another run gave a word such as "diverged"."""
     if variable.dtype.kind != "O":
         return variable.dtype.kind in "biuf"
     return any(
@@ -147,7 +155,7 @@ def read_scores(data: xr.Dataset, metric: str, reading: Reading) -> Scores:
         broken |= absent & ~absent.all(axis=-1, keepdims=True) & _ran(data, shown)
     if broken.any() and reading.nan_policy == "raise":
         message = _broken_message(metric, shown, broken, absent, when)
-        raise UsageError(message + _UNMARKED * (is_curve and STATUS not in data.coords))
+        raise UsageError(message + _UNMARKED * (is_curve and PROVENANCE not in data.attrs))
     clean = shown.copy(deep=False, data=np.where(broken | absent, np.nan, values))
     return Scores(clean, broken, when)
 

@@ -10,13 +10,13 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
-from mushin.analysis.columns import in_columns, shortened
+from mushin.analysis.columns import ABSENT, in_columns, shortened
 from mushin.analysis.escaping import one_line
 from mushin.analysis.files import load
 from mushin.analysis.looking import origins
 from mushin.analysis.looking.means import SEED
 from mushin.analysis.looking.origins import Changes
-from mushin.analysis.looking.overview import ABSENT, footnote, no_mean
+from mushin.analysis.looking.overview import footnote, no_mean
 from mushin.analysis.looking.plain_values import plain
 from mushin.analysis.looking.result_changes import COLUMNS, compare_results
 from mushin.analysis.tables.digits import rounding_for
@@ -216,6 +216,5 @@ def _compared(row: Mapping[str, Any]) -> list[str]:
             texts.append(no_mean(n, row[f"not_finite_{side}"]))
             continue
         rounding = rounding_for(mean, min(margins, default=0.0) if change else std)
-        spread = "" if std != std else f" ± {rounding.text(std) if std else 0} (n={n})"
-        texts.append(rounding.text(mean) + spread)
+        texts.append(rounding.with_spread(mean, std) + f" (n={n})" * (std == std))
     return [*texts, ABSENT if change != change else f"{change:+.3g}"]

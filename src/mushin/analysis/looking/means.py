@@ -11,15 +11,16 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from mushin.analysis.comparing.scores import Reading, metrics_in, read_scores
+from mushin.analysis.comparing.scores import Reading, from_compare_llms, holds_numbers, read_scores
 from mushin.analysis.labels import labels_of, metric_named, require_dimension
-from mushin.core.direction import bare_name, direction_of, stated_direction
+from mushin.core.direction import direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import CODE, COMPLETED, FAILED, MISSING, RESERVED_PREFIX, STATUS, STEP
 from mushin.core.wording import counted, some_of
 from mushin.stats.estimates import Counts, Flags, Floats, moments
 
 SEED = "seed"
+_ITEM = "item"
 _ONE_RUN = "mushin_run"
 
 
@@ -53,6 +54,7 @@ class Means:
         names: The variables that have one value a run.
         left_out: The variables that have more.
         at: Where curves are read.
+        items: How many items of `compare_llms` each value is the mean of, if any.
     """
 
     data: xr.Dataset
@@ -61,6 +63,7 @@ class Means:
     names: tuple[str, ...]
     left_out: tuple[str, ...]
     at: str | float
+    items: int = 0
 
     @cached_property
     def labels(self) -> dict[str, list[Any]]:
@@ -92,7 +95,7 @@ class Means:
     def numbers(self, name: str) -> Numbers | None:
         """The metric `name`, or `None` if the variable holds text."""
         if name not in self._numbers:
-            self._numbers[name] = self._read(name) if _is_metric(self.data, name) else None
+            self._numbers[name] = self._read(name) if holds_numbers(self.data[name]) else None
         return self._numbers[name]
 
     def distinct(self, name: str, rows: Counts) -> list[list[Any]]:
@@ -129,6 +132,8 @@ class Means:
         notes = [f"Read {when}: {some_of(own)}." for when, own in curves.items()]
         if len(curves) == 1:
             notes = [f"Curves are read {when}." for when in curves]
+        if self.items:
+            notes.append(f"Each run's score is over {counted(self.items, _ITEM)}.")
         gaps = [
             f"{n:,} {state}" for state in (FAILED, MISSING) if (n := self._cells_that_are(state))
         ]
@@ -197,6 +202,8 @@ def means_of(
     Reading(at=at)
     if over not in (None, SEED):
         require_dimension(data, str(over), "over")
+    items = data.sizes.get(_ITEM, 0) if over != _ITEM and from_compare_llms(data) else 0
+    data = data.mean(_ITEM, skipna=False, keep_attrs=True) if items else data
     known = [str(name) for name in data.data_vars if not str(name).startswith(RESERVED_PREFIX)]
     if metrics:
         known = list(dict.fromkeys(metric_named(name, known) for name in metrics))
@@ -213,28 +220,15 @@ def means_of(
     if any(size == 0 for size in data.sizes.values()):
         known = [name for name in known if data[name].size]
     names = tuple(name for name in known if _fits(data[name], {*dims, over}))
-    means = Means(data, dims, over, names, tuple(n for n in known if n not in names), at)
+    means = Means(data, dims, over, names, tuple(n for n in known if n not in names), at, items)
     if at != "final" and not any(map(means._is_curve, names)):
         raise UsageError(f"There is no curve to read at {at}.")
     return means
 
 
-def headings_of(names: Sequence[str]) -> list[str]:
-    """The names without `min:` and `max:`, unless only that tells two apart."""
-    bare = [bare_name(name) for name in names]
-    return bare if len(set(bare)) == len(bare) else list(names)
-
-
 def _fits(variable: xr.DataArray, dims: set[str | None]) -> bool:
     beyond = set(variable.dims) - dims
-    return not beyond or (beyond == {STEP} and _is_metric(variable.to_dataset(name="x"), "x"))
-
-
-def _is_metric(data: xr.Dataset, name: str) -> bool:
-    try:
-        return bool(metrics_in(data, name))
-    except UsageError:
-        return False
+    return not beyond or (beyond == {STEP} and holds_numbers(variable))
 
 
 def _sort_key(label: Any) -> tuple[int, Any]:

@@ -6,10 +6,10 @@ import textwrap
 
 import xarray as xr
 
-from mushin.analysis.columns import in_columns, shortened
+from mushin.analysis.columns import ABSENT, in_columns, shortened
 from mushin.analysis.escaping import one_line
-from mushin.analysis.labels import label_texts
-from mushin.analysis.looking.means import Means, Numbers, headings_of, means_of
+from mushin.analysis.labels import headings_of, label_texts
+from mushin.analysis.looking.means import Means, Numbers, means_of
 from mushin.analysis.tables.digits import Rounding, shared_rounding
 from mushin.analysis.tables.table import ARROWS
 from mushin.core.direction import direction_of
@@ -19,7 +19,6 @@ from mushin.stats.estimates import Counts
 
 MOST_ROWS = 40
 MOST_METRICS = 12
-ABSENT = "–"
 
 
 def overview(data: xr.Dataset) -> str:
@@ -113,9 +112,7 @@ def _number(found: Numbers, row: int, rounding: Rounding) -> str:
     mean, std = float(found.mean[row]), float(found.std[row])
     if math.isnan(mean):
         return no_mean(found.n[row], found.not_finite[row])
-    if math.isnan(std):
-        return rounding.text(mean)
-    return f"{rounding.text(mean)} ± {rounding.text(std) if std else 0}"
+    return rounding.with_spread(mean, std)
 
 
 def no_mean(finite: int, not_finite: int) -> str:

@@ -80,14 +80,14 @@ def csv_of(means: Means, rows: Counts) -> str:
             values = means.distinct(name, rows)
             columns.append((name, [spreadsheet("; ".join(map(str, own))) for own in values]))
         elif means.over is None:
-            numbers = _or_none(found.mean[rows])
+            numbers = _texts(found.mean[rows])
             for at in np.flatnonzero(found.not_finite[rows]):
-                numbers[at] = float("nan")
+                numbers[at] = "nan"
             columns.append((name, numbers))
         else:
             columns += [
-                (f"{name}_mean", _or_none(found.mean[rows])),
-                (f"{name}_std", _or_none(found.std[rows])),
+                (f"{name}_mean", _texts(found.mean[rows])),
+                (f"{name}_std", _texts(found.std[rows])),
                 (f"{name}_n", found.n[rows].tolist()),
                 (f"{name}_not_finite", found.not_finite[rows].tolist()),
             ]
@@ -98,6 +98,7 @@ def csv_of(means: Means, rows: Counts) -> str:
     return text.getvalue()
 
 
-def _or_none(numbers: Floats) -> list[float | None]:
-    values: list[float | None] = np.where(np.isfinite(numbers), numbers, None).tolist()  # type: ignore[call-overload]
-    return values
+def _texts(numbers: Floats) -> list[str]:
+    """Every digit, several times quicker than `repr`; empty where there is no finite number."""
+    listed = msgspec.json.encode(numbers.tolist()).decode()[1:-1]
+    return listed.replace("null", "").split(",")[: len(numbers)]

@@ -36,7 +36,7 @@ def read_text_table(
     Example:
         >>> read_text_table("questions.csv", columns=["input", "reference"]).to_dict("records")
     """
-    text = _text_of(Path(path), encoding)
+    text = text_of(Path(path), encoding)
     limit = csv.field_size_limit(MOST_BYTES)
     try:
         separator, header_line = _layout(text, {name.casefold() for name in columns})
@@ -48,7 +48,8 @@ def read_text_table(
     return _frame(rows, columns, separator, path)
 
 
-def _text_of(path: Path, encoding: str | None) -> str:
+def text_of(path: Path, encoding: str | None = None) -> str:
+    """A file's text: by default UTF-8, or what a byte order mark says."""
     try:
         if path.stat().st_size > MOST_BYTES:
             raise UsageError(f"{path} is larger than 1 GiB. Keep only the rows that you need.")
@@ -61,7 +62,7 @@ def _text_of(path: Path, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = error.object.count(b"\n", 0, error.start) + 1
         raise UsageError(
-            f"{path}, line {line}, is not {encoding or 'UTF-8'} text. Save it as 'CSV UTF-8', "
+            f"{path}, line {line}, is not {encoding or 'UTF-8'} text. Save it as UTF-8, "
             "or name its encoding, such as cp1252."
         ) from error
 

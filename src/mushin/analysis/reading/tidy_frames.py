@@ -1,6 +1,8 @@
-"""A tidy DataFrame as a Dataset: which columns tell runs apart, and which are metrics."""
+"""Tidy DataFrames to and from Datasets: which columns tell runs apart, and which are metrics."""
 
+import functools
 import math
+import operator
 import re
 from collections.abc import Mapping, Sequence
 from numbers import Real
@@ -11,15 +13,32 @@ import pandas as pd
 import xarray as xr
 
 from mushin.analysis.labels import label_array
+from mushin.core.conventions import padding_of
 from mushin.core.direction import bare_name
 from mushin.core.errors import UsageError
-from mushin.core.names import CODE, COMPLETED, PADDING, RESERVED_PREFIX, STATUS
+from mushin.core.names import CODE, COMPLETED, PADDING, RESERVED_PREFIX, STATUS, STEP
 from mushin.core.wording import describe_cell, did_you_mean, some_of
 
 MOST_CELLS = 200_000_000
 _ROW_NUMBERS = re.compile(r"Unnamed: \d+|index|")
 _LONG_NAMES = ("metric", "variable", "tag")
 _LONG_VALUES = ("value", "score")
+
+
+def dataset_to_frame(data: xr.Dataset, swept: Sequence[str]) -> pd.DataFrame:
+    """A row for each cell and step, but for the steps that only pad a cell's curves."""
+    plain = data.drop_vars([name for name in data.coords if str(name).startswith(PADDING)])
+    if not data.dims:
+        return plain.expand_dims("row").to_dataframe().reset_index(drop=True)
+    own = [str(dim) for dim in data.dims if dim not in swept]
+    frame = plain.to_dataframe([*swept, *own]).reset_index()
+    curves = [padding_of(each).variable for each in data.values() if STEP in each.dims]
+    if not curves or STEP in swept:
+        return frame
+    sizes = {dim: data.sizes[dim] for dim in (*swept, *own)}
+    empty = functools.reduce(operator.and_, curves).set_dims(sizes)
+    empty = empty & ~empty.all(STEP)  # A cell without a curve keeps its other results.
+    return frame[~empty.transpose(*sizes).values.ravel()].reset_index(drop=True)
 
 
 def frame_to_dataset(

@@ -25,6 +25,12 @@ class Rounding:
         power = f"e{self.exponent}" if self.exponent and math.isfinite(value) else ""
         return self.digits(value) + power
 
+    def with_spread(self, mean: float, spread: float) -> str:
+        """`0.912 ± 0.011`; only the mean where there is no spread to give."""
+        if math.isnan(spread):
+            return self.text(mean)
+        return f"{self.text(mean)} ± {self.text(spread) if spread else 0}"
+
 
 def rounding_for(mean: float, margin: float) -> Rounding:
     """Keep two digits of `margin`; four of a `mean` that has none, and all of a whole number."""

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from mushin.analysis.comparing.findings import Design, Finding
 from mushin.analysis.comparing.verdicts import Verdicts, against
-from mushin.analysis.labels import label_texts
+from mushin.analysis.labels import headings_of, label_texts
 from mushin.analysis.tables.digits import Rounding, shared_rounding
-from mushin.core.direction import Direction, bare_name
+from mushin.core.direction import Direction
 from mushin.stats.estimates import Floats
 
 BETTER, WORSE = "▲", "▽"
@@ -73,9 +73,7 @@ def lay_out(
     notes: Sequence[str],
 ) -> Layout:
     """The table of a comparison, marked against the method at `reference`."""
-    names = [bare_name(finding.metric) for finding in findings]
-    if len(set(names)) < len(names):
-        names = [finding.metric for finding in findings]
+    names = headings_of([finding.metric for finding in findings])
     columns = []
     for name, finding, own in zip(names, findings, verdicts, strict=True):
         found, outcomes = finding.estimates, against(reference, own, design)

@@ -8,17 +8,16 @@ from pathlib import Path
 import pandas as pd
 
 from mushin.analysis import escaping
-from mushin.analysis.columns import width_of
+from mushin.analysis.columns import ABSENT, padded, width_of
 from mushin.analysis.tables.table import BEST, BETTER, WORSE, Cell, Layout, Row
 from mushin.core.errors import UsageError
 
-_ABSENT = "–"
 # Drawn with symbols of plain LaTeX, so that the table needs no package but booktabs.
 _LATEX_MARKS = {BETTER: r"\bigtriangleup", WORSE: r"\bigtriangledown"}
 
 
 def _number(cell: Cell) -> str:
-    number = f"{cell.mean} ± {cell.margin}" if cell.margin else cell.mean or _ABSENT
+    number = f"{cell.mean} ± {cell.margin}" if cell.margin else cell.mean or ABSENT
     if not cell.exponent:
         return number
     return f"({number})e{cell.exponent}" if cell.margin else f"{number}e{cell.exponent}"
@@ -36,11 +35,8 @@ def _rows(layout: Layout) -> Iterator[tuple[list[str], Row]]:
 
 
 def _padded(lines: Sequence[Sequence[str]]) -> list[list[str]]:
-    widths = [max(3, *map(width_of, column)) for column in zip(*lines, strict=True)]
-    return [
-        [text + " " * (width - width_of(text)) for text, width in zip(line, widths, strict=True)]
-        for line in lines
-    ]
+    columns = (padded(column, least=3) for column in zip(*lines, strict=True))
+    return list(map(list, zip(*columns, strict=True)))
 
 
 def to_text(layout: Layout) -> str:
@@ -49,7 +45,7 @@ def to_text(layout: Layout) -> str:
     for labels, row in _rows(layout):
         cells = [f"{'*' if c.best else ' '}{_number(c)} {c.mark}".rstrip() for c in row.cells]
         lines.append([*labels, *cells])
-    heading, *body = _padded([[escaping.one_line(text) for text in line] for line in lines])
+    heading, *body = _padded(lines)
     rule = "─" * width_of("  ".join(heading))
     footnote = escaping.one_line(layout.footnote).replace(BEST, "*: best.", 1)
     table = ["  ".join(heading), rule, *("  ".join(line) for line in body), rule]
@@ -73,7 +69,7 @@ def to_markdown(layout: Layout) -> str:
 
 
 def to_html(layout: Layout) -> str:
-    """For a notebook. The classes keep MathJax from typesetting labels with dollar signs."""
+    """For a notebook."""
 
     def line(tag: str, texts: Sequence[str]) -> str:
         return "".join(f'<{tag} style="text-align:left">{text}</{tag}>' for text in texts)
@@ -84,10 +80,9 @@ def to_html(layout: Layout) -> str:
         f"{line('td', [_written(cell, '<b>{}</b>') for cell in row.cells])}</tr>"
         for labels, row in _rows(layout)
     )
-    return (
-        '<div class="tex2jax_ignore mathjax_ignore">\n'
+    return escaping.without_mathjax(
         f"<table>\n<thead><tr>{heading}</tr></thead>\n<tbody>\n{body}\n</tbody>\n</table>\n"
-        f'<p style="font-size:smaller;max-width:48em">{escaping.html(layout.footnote)}</p>\n</div>'
+        f'<p style="font-size:smaller;max-width:48em">{escaping.html(layout.footnote)}</p>'
     )
 
 
