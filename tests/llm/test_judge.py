@@ -155,3 +155,9 @@ def test_a_template_may_be_a_function_but_must_show_the_output():
     assert judge(3, 4) == 0.75
     with pytest.raises(UsageError, match=r"no \{output\}"):
         llm_judge(print, "Right?", template="{rubric} {answer}")
+
+
+@pytest.mark.parametrize("reply", ["No, wait. Yes.", "Yes, the sum is 5. Actually, no."])
+def test_a_judge_that_takes_its_verdict_back_is_not_read(reply):
+    with pytest.raises(ValueError, match="another verdict"):
+        read_score(reply)

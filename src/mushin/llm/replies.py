@@ -28,6 +28,7 @@ _READERS = (
     re.compile(rf"(?:^|\n)(?:{_WEAK_LABEL}){_AFTER_LABEL}{_VERDICT}"),
     re.compile(rf"\b(?:rate|give)\b[^.\d\n]{{0,80}}(?={_NUMBER} ?(?:/|out of)){_VERDICT}"),
 )
+_LAST_WORD = re.compile(rf"[.!?] (?:(?:actually|wait|so),? )*({'|'.join(_WORDS)})[.!]?\Z")
 _SCALE = re.compile(
     r"\b(?:scale|rate|rating|score|grade)\b[^.?]{0,200}?"
     r"(?:\b[01] *(?:\([^)]*\))? *(?:to|-|–|and) *|\bout of +)(\d+)\b"
@@ -68,6 +69,8 @@ def read_score(reply: str, out_of: float | None = None) -> float:
             word = opening["word"] if opening and not _is_an_aside(opening) else None
             if word and abs(_WORDS[word] - score) > 0.5:
                 raise ValueError("its verdict and its score disagree")
+            if word and (last := _LAST_WORD.search(text)) and _WORDS[last[1]] != _WORDS[word]:
+                raise ValueError("it ends on another verdict than it starts with")
             return score
     raise ValueError("it holds no yes, no or score")
 
