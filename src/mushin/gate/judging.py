@@ -14,9 +14,9 @@ from mushin.core.names import SCORE, STEP
 from mushin.core.wording import counted, some_of
 from mushin.gate.scores import SEED, Scores, metrics_of, require_directions
 from mushin.gate.verdict import Verdict
+from mushin.stats.estimates import Flags
 from mushin.stats.gate.collapse import collapses_to_fail
 from mushin.stats.gate.decision import Decision, Trial
-from mushin.stats.gate.differences import Flags
 from mushin.stats.gate.rules import Rules
 
 

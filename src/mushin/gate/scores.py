@@ -15,7 +15,7 @@ from mushin.core.direction import bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import STEP
 from mushin.core.wording import describe_cell, some_of
-from mushin.stats.gate.differences import Flags, Floats
+from mushin.stats.estimates import Flags, Floats
 
 SEED = "seed"
 

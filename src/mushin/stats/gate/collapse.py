@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from mushin.stats.gate.differences import Flags, Floats
+from mushin.stats.estimates import Flags, Floats
 
 
 def collapsed(baseline: Floats, current: Floats, margin: Floats) -> Flags:

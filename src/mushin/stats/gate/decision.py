@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from mushin.stats.estimates import Flags, Floats
 from mushin.stats.gate import stopping
 from mushin.stats.gate.collapse import collapsed, collapses_to_fail
 from mushin.stats.gate.differences import (
-    Flags,
-    Floats,
     allowed_drop,
     evidence,
     paired_p,

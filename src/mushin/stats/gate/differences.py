@@ -3,13 +3,10 @@
 from collections.abc import Sequence
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import stdtr
 
+from mushin.stats.estimates import Floats
 from mushin.stats.gate.rules import Rules
-
-Floats = NDArray[np.float64]
-Flags = NDArray[np.bool_]
 
 # What float64 arithmetic on numbers near 1 leaves behind where the exact result is 0.
 _ROUNDING = 1e-14

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import stdtrit
 
-from mushin.stats.gate.differences import Flags, Floats
+from mushin.stats.estimates import Flags, Floats
 
 _NEIGHBOURS = 5
 _BORROWED_DEGREES = 4
