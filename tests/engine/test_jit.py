@@ -304,3 +304,15 @@ def test_the_tuner_keeps_what_measures_faster():
 def test_the_tuner_compiles_nothing_more_for_a_short_job_and_keeps_long_rounds_narrow():
     assert tune(lambda width: 0.05, 32, on_cpu=True)[0] == [1]
     assert tune(lambda width: 3600.0 * width, 100, on_cpu=False) == ([1, 4, 1], 4 * 3600)
+
+
+def test_a_task_may_put_a_traced_value_in_a_global():
+    settings = {"lr": 0.0}
+
+    @mushin.sweep(jit=["lr"], working_dir="w", resume=True)
+    def task(lr):
+        settings["lr"] = lr
+        return settings["lr"] * 2
+
+    task.run(lr=multirun([1.0, 2.0]))
+    assert task.run(lr=multirun([1.0, 2.0, 3.0]))["score"].values.tolist() == [2, 4, 6]

@@ -320,3 +320,22 @@ def test_another_environment_variable_in_a_config_makes_new_cells(monkeypatch):
     for name in "fashion-mnist", "imagenet":
         monkeypatch.setenv("DATA_KEY", name)
         assert task.run(data=hydra_zen.builds(dict, name="${oc.env:DATA_KEY}"))["score"] == name
+
+
+def test_secrets_in_the_command_in_settings_and_under_other_names_stay_off_the_disk(project):
+    project.write(
+        "train.py",
+        """
+        import argparse, mushin
+        @mushin.sweep(working_dir="w", on_error="nan")
+        def task(token, database, client):
+            mushin.cell_dir()
+            raise PermissionError(token, database, client.auth)
+        task.run(token="hf_" + "s3cret" * 6, database="postgres://me:s3cret@db/runs",
+                 client=argparse.Namespace(auth={"api_key": "nested-s3cret"}))
+        """,
+    )
+    project.run("train.py", "--api-key", "typed-s3cret", "--hf_token=other-s3cret")
+    written = b"".join(each.read_bytes() for each in Path("w").rglob("*") if each.is_file())
+    assert b"postgres://me:<hidden>@db/runs" in written
+    assert b"s3cret" not in written

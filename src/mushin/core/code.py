@@ -5,7 +5,8 @@ from collections.abc import Mapping
 Code = Mapping[str, str]
 
 UNFILLED = ""
-"""The digest of an empty cache that the task fills itself. It matches any other."""
+"""The digest of what may gain content: an empty cache that the task fills, or a table in which it
+looks up entries. It matches any other."""
 
 
 def changed_names(before: Code, after: Code) -> list[str]:
@@ -15,7 +16,12 @@ def changed_names(before: Code, after: Code) -> list[str]:
         for name, digest in after.items()
         if before.get(name, digest) != digest and UNFILLED not in (digest, before[name])
     ]
-    # What a filled cache holds is reached on one side only, and that alone is no change.
-    if not edited and UNFILLED in (*before.values(), *after.values()):
-        return []
-    return edited or sorted(before.keys() ^ after.keys())
+    if edited:
+        return edited
+    one_sided = sorted(before.keys() ^ after.keys())
+    smaller, larger = sorted((before, after), key=len)
+    if UNFILLED not in smaller.values() or not smaller.keys() <= larger.keys():
+        return one_sided
+    # What a filled cache or a longer table holds is reached on one side only, and that alone is no
+    # change. A new member of a class that both sides have is one, and so is a setting.
+    return [name for name in one_sided if "." not in name or name.rpartition(".")[0] in smaller]

@@ -121,6 +121,7 @@ class Describer:
         reach = Reach()
         for function in (task, *helpers):
             reach.add_task(function)
+        reach.add_settings()
         reaches = (reach, *self._reaches)
         return Plan(task, self._signature, grid, arguments, reach.code, reaches, self._scrub)
 

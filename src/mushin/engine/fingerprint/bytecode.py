@@ -32,6 +32,10 @@ class Step(NamedTuple):
     key: Any
 
 
+ANY_ITEM = Step(False, ...)
+"""`[name]`: an item whose key is known only when the code runs."""
+
+
 @dataclass(frozen=True)
 class Use:
     """A global or closure variable that is read, and the part of it that is."""
@@ -154,10 +158,25 @@ def _normalized(code: CodeType) -> tuple[list[_Op], list[tuple[int, ...]]]:
 def _path(following: list[_Op]) -> tuple[Step, ...]:
     match following:
         case [("LOAD_ATTR" | "LOAD_METHOD", name), *rest]:
-            return (Step(True, name), *_path(rest))
+            key = _constant_argument(rest) if name == "get" else None
+            return (Step(True, name), *_path(rest)) if key is None else (Step(False, key),)
         case [("LOAD_CONST", str() | int() as key), ("BINARY_SUBSCR", _), *rest]:
             return (Step(False, key), *_path(rest))
+        case [("LOAD_FAST" | "LOAD_DEREF", _), ("BINARY_SUBSCR", _), *_]:
+            return (ANY_ITEM,)
+        case [("LOAD_FAST" | "LOAD_DEREF", _), ("LOAD_ATTR", _), ("BINARY_SUBSCR", _), *_]:
+            return (ANY_ITEM,)
     return ()
+
+
+def _constant_argument(following: list[_Op]) -> str | None:
+    """The key of a call such as `get("lr")` or `get("lr", 0.1)`."""
+    match following:
+        case [("LOAD_CONST", str() as key), ("PRECALL" | "CALL", 1), *_]:
+            return key
+        case [("LOAD_CONST", str() as key), ("LOAD_CONST", _), ("PRECALL" | "CALL", 2), *_]:
+            return key
+    return None
 
 
 def _stores_item(following: list[_Op]) -> bool:

@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from mushin.core.scalars import PLAIN, to_numpy
+from mushin.engine.fingerprint.libraries import essence
 from mushin.engine.fingerprint.project import is_library_name, is_project_class, qualified_name
 from mushin.engine.secrets import is_credential
 
@@ -96,6 +97,8 @@ class Content:
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, enum.Enum):
+            # Its methods are code. Its other members are not its content.
+            self._each(each for each in vars(kind).values() if _is_own_method(kind, each))
             return qualified_name(kind), value.name, self._each([value.value])
         if (array := _array_in(value)) is not None:
             return self._array(value, array)
@@ -108,6 +111,8 @@ class Content:
     def _array(self, value: Any, array: Any) -> tuple[object, ...]:
         if array.dtype.kind in ("O", "T"):
             return "objects", array.shape, self._each(array.flat)
+        if array.dtype.hasobject:
+            return "records", str(array.dtype), self._each(array.ravel().tolist())
         content = hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
         return "array", str(value.dtype), array.shape, content
 
@@ -116,8 +121,10 @@ class Content:
         state = getattr(value, "__dict__", {})
         if "__wrapped__" in state and not is_project_class(kind):
             # `jax.jit`, `functools.cache` and the like: the rest of their state is caches.
-            functions = [each for each in state.values() if isinstance(each, FunctionType)]
+            functions = [each for each in state.values() if _is_function(each)]
             return kind.__name__, self._each([state["__wrapped__"], *functions])
+        if (parts := essence(value)) is not None:
+            return self.digest(kind), self._each(parts)
         # Looking into an iterator could use it up, and most of the environment is no setting.
         if isinstance(value, Iterator) or value is os.environ:
             return (self.digest(kind),)
@@ -131,12 +138,21 @@ class Content:
         return self.digest(kind), self._each(parts)
 
 
+def _is_function(value: Any) -> bool:
+    is_wrapper = "__wrapped__" in getattr(value, "__dict__", ())
+    return is_wrapper or isinstance(value, FunctionType | functools.partial)
+
+
+def _is_own_method(cls: type, member: Any) -> bool:
+    return isinstance(member, FunctionType | property) and is_project_class(cls)
+
+
 def _array_in(value: Any) -> Any:
     """The numbers in a numpy, JAX or torch array, else `None`."""
     if isinstance(value, np.ndarray | np.generic):
         return to_numpy(value)
     jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
-    if jax and isinstance(value, jax.Array):
+    if jax and isinstance(value, jax.Array) and not isinstance(value, jax.core.Tracer):
         is_key = jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
         readable = not value.is_deleted() and value.is_fully_addressable
         return to_numpy(jax.random.key_data(value) if is_key else value) if readable else None

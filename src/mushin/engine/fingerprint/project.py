@@ -3,7 +3,7 @@
 import importlib.util
 import sys
 import sysconfig
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
@@ -44,6 +44,16 @@ def is_project_class(cls: type) -> bool:
     if module is None or cls.__module__ == "types":  # Loaded from a path, or made by a call.
         return bool(cls.__flags__ & (1 << 9))  # Py_TPFLAGS_HEAPTYPE
     return is_project_module(module)
+
+
+def is_project_name(thing: Any) -> bool:
+    """Whether `thing` is a function or class of the user's, or a library's wrapper of one."""
+    if isinstance(thing, partial):
+        return is_project_name(thing.func)
+    if not callable(thing) or not hasattr(thing, "__qualname__"):
+        return False
+    module = sys.modules.get(getattr(thing, "__module__", None) or "")
+    return module is not None and is_project_module(module)
 
 
 def is_project_package(name: str) -> bool:

@@ -4,6 +4,7 @@ import argparse
 import collections
 import contextlib
 import dataclasses
+import enum
 import importlib
 import importlib.util
 import io
@@ -12,8 +13,8 @@ from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from mushin.core.code import UNFILLED, Code
-from mushin.engine.fingerprint import project
-from mushin.engine.fingerprint.bytecode import Import, Program, Step, read_program
+from mushin.engine.fingerprint import libraries, project
+from mushin.engine.fingerprint.bytecode import ANY_ITEM, Import, Program, Step, read_program
 from mushin.engine.fingerprint.content import Content, hash_parts, is_config
 from mushin.engine.secrets import is_credential
 
@@ -21,6 +22,8 @@ _ABSENT = object()
 _LOGS = (list, set, collections.deque, io.IOBase)
 _LOGGING_METHODS = frozenset({"append", "appendleft", "add", "extend", "write", "flush"})
 _CLASS_DATA = frozenset({"__pydantic_fields__"})
+_CATCHES_MISSING_KEY = frozenset({"KeyError", "LookupError", "Exception"})
+_LONGEST_TABLE = 200
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,6 +62,15 @@ class Variable:
         return value
 
 
+class _Setting(Variable):
+    """A setting of the whole process, such as JAX's precision."""
+
+    def whole(self) -> Any:
+        return libraries.changed_settings().get(self.name)
+
+
+_SETTINGS = [_Setting({}, name) for name in libraries.SETTINGS]
+
 # What a variable held before a task changed it. A call log or a cache that an earlier sweep of
 # this process filled then has the digest that it has in a new process.
 _before_update: dict[tuple[object, str], tuple[str, Variable]] = {}
@@ -93,9 +105,15 @@ class Reach(Content):
         """Meet a task. Its defaults are left out, as they are the cells' fixed values."""
         if isinstance(task, FunctionType) and project.is_project_function(task):
             self._known[id(task)] = (task, "task")
-            self._enter(task)
+            self._enter(task, by_name=True)
         else:
             self._entries["the task"].add(self.digest(task))
+
+    def add_settings(self) -> None:
+        """Meet the libraries' settings that alter numbers."""
+        for setting in _SETTINGS:
+            if (digest := self._read(setting)) != self.digest(None):
+                self._entries[setting.name].add(digest)
 
     def forgive_updates(self) -> None:
         """After the task ran here: take what it did to its variables as no change of code."""
@@ -107,9 +125,11 @@ class Reach(Content):
     def _function(self, function: FunctionType) -> tuple[object, ...]:
         name = project.qualified_name(function)
         if project.is_project_function(function):
-            closure = self._enter(function)
+            closure = self._enter(function, by_name=function.__name__ != "<lambda>")
         elif project.is_library_name(function):
             return (name,)
+        elif function.__code__.co_qualname == "singledispatch.<locals>.wrapper":
+            return name, self.digest(vars(function)["registry"])  # Its closure is a cache.
         else:  # What a library made from the user's values, such as `optax.adam(1e-3)`.
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
             closure = [self._read(Variable(cell, free)) for free, cell in cells]
@@ -118,11 +138,12 @@ class Reach(Content):
         body = read_program(function.__code__).digest if function.__name__ == "<lambda>" else ""
         return name, body, closure, self._each([function.__defaults__, function.__kwdefaults__])
 
-    def _enter(self, function: FunctionType) -> list[str]:
+    def _enter(self, function: FunctionType, *, by_name: bool) -> list[str]:
         """Note a function's body and what it reads, and return the digests of its closure."""
         name, program = project.qualified_name(function), read_program(function.__code__)
         self.functions.append(function)
-        self._entries[name].add(program.digest)
+        if by_name:
+            self._entries[name].add(program.digest)
         cells = dict(zip(function.__code__.co_freevars, function.__closure__ or (), strict=True))
         closure = []
         for use in program.uses:
@@ -130,14 +151,28 @@ class Reach(Content):
                 cells[use.name] if use.in_closure else function.__globals__, use.name
             )
             owner = name if use.in_closure else project.module_label(function.__module__)
-            digest = self._use(owner, variable, use.path, written=use.name in program.written)
+            path = use.path
+            if path[-1:] == (ANY_ITEM,) and program.names & _CATCHES_MISSING_KEY:
+                path = path[:-1]  # A new entry may replace a fallback.
+            digest = self._use(owner, variable, path, written=use.name in program.written)
             if use.in_closure:
                 closure.append(digest)
         for attribute in [each for each in vars(function) if not each.startswith("_")]:
             self._use(name, Variable(vars(function), attribute))
         for statement in program.imports:
             self._import(statement, function, program)
+        if "globals" in program.names or program.names >= {"modules", "__name__"}:
+            self._neighbours(function)
         return closure
+
+    def _neighbours(self, function: FunctionType) -> None:
+        """`globals()[name]` may be any function or class of the module."""
+        owner, namespace = project.module_label(function.__module__), function.__globals__
+        self._entries[f"{owner}.globals()"].add(UNFILLED)
+        for name, value in list(namespace.items()):
+            # Notebooks keep outputs under `_`, and a script's `main` holds the grid.
+            if name.strip("_0123456789") not in ("", "main") and project.is_project_name(value):
+                self._use(owner, Variable(namespace, name))
 
     def _use(
         self, owner: str, variable: Variable, path: tuple[Step, ...] = (), *, written: bool = False
@@ -145,6 +180,10 @@ class Reach(Content):
         """Note the narrowest part of `variable` that `path` reads."""
         value = variable.whole()
         for step in path:
+            if step == ANY_ITEM and not written and self._is_table(variable):
+                return self._table(owner, variable)
+            if isinstance(value, ModuleType) and not step.is_attribute:
+                step = Step(True, "get")  # `models.get("mlp")` is no lookup in a dict.
             part = _follow(value, step)
             if part is _ABSENT:
                 if isinstance(value, _LOGS) and step.is_attribute and step.key in _LOGGING_METHODS:
@@ -156,6 +195,13 @@ class Reach(Content):
                     project.module_label(value.__name__),
                     Variable(vars(value), step.key),
                 )
+            elif isinstance(value, type):
+                # Workers need the name bound to this class, whose other members do not count.
+                self.variables[variable.place] = (variable, Reach()._read(variable))
+                self._entries[f"{_spelled(owner, variable)}.__name__"].add(
+                    hash_parts(value.__name__)
+                )
+                owner, variable = project.qualified_name(value), Variable(value, step.key)
             else:
                 variable = dataclasses.replace(variable, path=(*variable.path, step))
             value = part
@@ -167,6 +213,20 @@ class Reach(Content):
         self._entries[_spelled(owner, variable)].add(UNFILLED if unfilled else digest)
         return digest
 
+    def _is_table(self, variable: Variable) -> bool:
+        """Whether it is a dict of named choices, and none that a task has filled."""
+        value = variable.part()
+        if type(value) is not dict or not 0 < len(value) <= _LONGEST_TABLE:
+            return False
+        return set(map(type, value)) == {str} and self._read(variable) == self.digest(value)
+
+    def _table(self, owner: str, table: Variable) -> str:
+        """`OPTIMIZERS[name]`: finished cells cannot have read an entry that is added later."""
+        self._entries[f"{_spelled(owner, table)}[...]"].add(UNFILLED)
+        root = dataclasses.replace(table, path=())
+        paths = [(*table.path, Step(False, key)) for key in sorted(table.part())]
+        return hash_parts([(path[-1].key, self._use(owner, root, path)) for path in paths])
+
     def _read(self, variable: Variable) -> str:
         digest = _original(variable, self.digest(variable.part()))
         if digest != "cycle":
@@ -175,13 +235,21 @@ class Reach(Content):
 
     def _class(self, cls: type) -> tuple[object, ...]:
         name = project.qualified_name(cls)
-        if project.is_project_class(cls):
-            self._entries[name].add(hash_parts(self._each(cls.__bases__)))
-            for member, value in list(vars(cls).items()):
-                is_special = member.startswith("__") and member not in _CLASS_DATA
-                if not is_special or (callable(value) and not member.startswith("__annotate")):
-                    self._use(name, Variable(cls, member))
-        return (name,)
+        if not project.is_project_class(cls):
+            if not any(map(project.is_project_class, cls.__mro__)):
+                return (name,)
+            # What a library made of the user's class, such as `nn.remat(Block)`.
+            methods = [each for each in vars(cls).values() if isinstance(each, FunctionType)]
+            return name, self._each([*cls.__bases__, *methods])
+        metaclass = [type(cls)] if project.is_project_class(type(cls)) else []
+        self._entries[name].add(hash_parts(self._each([*cls.__bases__, *metaclass])))
+        members = {}
+        for member, value in list(vars(cls).items()):
+            is_special = member.startswith("__") and member not in _CLASS_DATA
+            if not is_special or (callable(value) and not member.startswith("__annotate")):
+                members[member] = self._use(name, Variable(cls, member))
+        # The classes that one function makes share a name, as its closures do.
+        return (name, sorted(members.items())) if "<locals>" in cls.__qualname__ else (name,)
 
     def _module(self, module: ModuleType) -> tuple[object, ...]:
         """A module used whole, as in `getattr(models, name)`: any member may be read."""
@@ -218,13 +286,19 @@ class Reach(Content):
 
 
 def _follow(value: Any, step: Step) -> Any:
-    """The part of a module, a namespace or a dict of settings that `step` reads."""
+    """The part of a module, a class, a namespace or a dict of settings that `step` reads."""
     if not step.is_attribute:
         return value.get(step.key, _ABSENT) if type(value) is dict else _ABSENT
+    if libraries.is_instance(value, "absl.flags", "FlagValues") and step.key in value:
+        return value[step.key].value
     if isinstance(value, ModuleType):
         is_settings = project.is_project_module(value)
-    elif isinstance(value, type) or is_config(value):
+    elif is_config(value) or isinstance(value, enum.EnumType):
         is_settings = False
+    elif isinstance(value, type):
+        is_data = step.key[0] != "_" and not hasattr(vars(value).get(step.key), "__get__")
+        is_unique = "<locals>" not in value.__qualname__
+        is_settings = is_data and is_unique and project.is_project_class(value)
     else:
         is_namespace = isinstance(value, argparse.Namespace | SimpleNamespace)
         is_settings = is_namespace or dataclasses.is_dataclass(value)

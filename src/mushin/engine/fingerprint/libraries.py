@@ -1,0 +1,61 @@
+"""What counts in libraries' objects and settings, where their pickled state would mislead."""
+
+import random
+import sys
+from typing import Any
+
+import numpy as np
+
+_JAX_DEFAULTS = {
+    "jax_enable_x64": False,
+    "jax_default_matmul_precision": None,
+    "jax_default_prng_impl": "threefry2x32",
+    "jax_threefry_partitionable": True,
+}
+TORCH_DTYPE = "torch's default dtype"
+SETTINGS = (*_JAX_DEFAULTS, TORCH_DTYPE)
+
+
+def global_generator(library: str) -> Any:
+    """The generator behind the functions of `random` or of `numpy.random`."""
+    return random._inst if library == "random" else np.random.mtrand._rand
+
+
+def library_of_generator(value: Any) -> str | None:
+    """The library whose global generator `value` is, if any."""
+    return next((each for each in ("random", "numpy") if value is global_generator(each)), None)
+
+
+def changed_settings() -> dict[str, Any]:
+    """The process's settings that alter numbers, where they are not at their defaults."""
+    jax, torch = sys.modules.get("jax"), sys.modules.get("torch")
+    now = jax.config.values if jax else {}
+    changed = {k: now[k] for k, usual in _JAX_DEFAULTS.items() if now.get(k, usual) != usual}
+    if torch and torch.get_default_dtype() != torch.float32:
+        changed[TORCH_DTYPE] = str(torch.get_default_dtype()).removeprefix("torch.")
+    return changed
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance`, for a class whose module need not be loaded."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def essence(value: Any) -> list[Any] | None:
+    """What stands for an object whose state holds counters, caches or clocks; else `None`."""
+    # `from random import shuffle` and scipy's distributions hold these, in any state.
+    if library_of_generator(value):
+        return []
+    if is_instance(value, "flax.ids", "FlaxId"):  # It counts the linen modules made so far.
+        return []
+    if is_instance(value, "jax.core", "Tracer"):  # A task under `jit=` left it in a global.
+        return []
+    if is_instance(value, "tqdm.std", "tqdm"):
+        return [value.iterable]
+    if is_instance(value, "pandas", "DataFrame"):  # Its blocks depend on how it was put together.
+        columns = [(str(column.dtype), column.values) for _, column in value.items()]
+        return [value.index, value.columns, value.attrs, columns]
+    if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
+        entries = value.tocoo()
+        return [value.shape, entries.data, entries.coords]
+    return None

@@ -1,0 +1,163 @@
+"""The fingerprint on code as researchers write it. `«old|new»` is an edit between two runs."""
+
+import re
+import sys
+from types import ModuleType
+
+import jax
+import pytest
+
+import mushin
+from mushin import multirun
+
+LINEN = """
+import flax.linen as nn
+class Net(nn.Module):
+    width: int = 2
+    def __call__(self, x): return x
+"""
+CACHE = "CACHE = {}\ndef data(): return CACHE.setdefault(0, 1)\n"
+
+
+@pytest.fixture
+def run_both(monkeypatch):
+    """Runs the code before and after its edit. Returns how often the task was called."""
+
+    def run(source, result, value="None", module="«user|user»"):
+        calls = []
+        task = f"\ndef task(x):\n    CALLS.append(1)\n    return {result}\nX = {value}"
+        for version in "12":
+            name, text = (
+                re.sub(r"«(.*?)\|(.*?)»", rf"\{version}", t) for t in (module, source + task)
+            )
+            user = ModuleType(name)
+            vars(user).update(__file__=f"/project/{name}.py", CALLS=calls)
+            monkeypatch.setitem(sys.modules, name, user)
+            exec(compile(text, user.__file__, "exec"), vars(user))
+            mushin.sweep(user.task, working_dir="w", resume=True).run(x=user.X)
+        return len(calls)
+
+    return run
+
+
+CHANGES = {
+    "a lifted linen module": (
+        LINEN.replace("return x", "return «x|-x»") + "Lifted = nn.remat(Net)",
+        "Lifted().width",
+    ),
+    "a lifting's options": (LINEN + "Lifted = nn.scan(Net, length=«1|2»)", "Lifted().width"),
+    "a custom gradient": (
+        "import functools, jax\nf = jax.custom_vjp(lambda a: a)\n"
+        "f.defvjp(lambda a: (a, None), functools.partial(lambda k, _, g: (k,), «1.|2.»))",
+        "jax.grad(f)(1.)",
+    ),
+    "a function in globals()": ("def adam(): return «1|2»", "globals()['adam']()"),
+    "a function in sys.modules": (
+        "import sys\ndef adam(): return «1|2»",
+        "getattr(sys.modules[__name__], x)()",
+        "'adam'",
+    ),
+    "classes from one factory": (
+        "def make(k):\n    class K: v = k\n    return K\nA, B = make(«1|2»), make(«2|1»)",
+        "A.v - B.v",
+    ),
+    "a metaclass": (
+        "class Meta(type):\n    def __call__(cls): return «1|2»\nclass A(metaclass=Meta): pass",
+        "A()",
+    ),
+    "an enum's method": (
+        "import enum\nclass E(enum.Enum):\n    a = 1\n    def f(self): return «1|2»",
+        "x.f()",
+        "E.a",
+    ),
+    "a new override beside a cache": (
+        CACHE + "class B:\n    def f(self): return 1\nclass A(B): «pass|f = lambda self: 2»",
+        "A().f() + data()",
+    ),
+    "another script beside a cache": (CACHE, "data() + «0|1»", "None", "«first|second»"),
+    "a table's entry": ("TABLE = {'a': lambda: «1|2»}", "TABLE[x]()", "'a'"),
+    "an entry that replaces a fallback": (
+        "TABLE = {'b': 1«|, 'a': 2»}\n"
+        "def find(k):\n    try: return TABLE[k]\n    except KeyError: return 0",
+        "find('a')",
+    ),
+    "a key that replaces a default": ("CONFIG = {'b': 1«|, 'lr': 2»}", "CONFIG.get('lr', 0)"),
+    "a class of settings": ("class CONFIG: lr = «1|2»", "CONFIG.lr"),
+    "a frame's text": ("import pandas as pd\nDF = pd.DataFrame({'a': ['«y|z»']})", "len(DF)"),
+    "a sparse matrix": ("import scipy.sparse as sp\nM = sp.csr_array([[«0, 1|1, 0»]])", "M.sum()"),
+    "records": (
+        "import numpy as np\nA = np.array([('a', «1|2»)], dtype=[('n', object), ('v', int)])",
+        "len(A)",
+    ),
+    "an absl flag": (
+        "from absl import flags\nF = flags.FlagValues()\n"
+        "flags.DEFINE_float('lr', 1, '', flag_values=F)\nF(['', '--lr=«1|2»'])",
+        "F.lr",
+    ),
+}
+
+NO_CHANGES = {
+    "another linen module made first": (LINEN + "«|Net(3)»", "x.width", "Net()"),
+    "a new entry in a table": ("TABLE = {'a': lambda: 1«|, 'b': lambda: 2»}", "TABLE[x]()", "'a'"),
+    "a new function in globals()": ("def a(): return 1\n«|def b(): pass»", "globals()['a']()"),
+    "a new member of an enum": ("import enum\nE = enum.Enum('E', '«a|a b»')", "x.value", "E.a"),
+    "a key that is not looked up": ("CONFIG = {'lr': 1, 'seeds': «1|2»}", "CONFIG.get('lr', 0)"),
+    "another setting in a class": ("class CONFIG: lr, seeds = 1, «1|2»", "CONFIG.lr"),
+    "another absl flag": (
+        "from absl import flags\nF = flags.FlagValues()\n"
+        "for name in 'lr', 'n': flags.DEFINE_float(name, 1, '', flag_values=F)\n"
+        "F(['', '--n=«1|2»'])",
+        "F.lr",
+    ),
+    "the global generators' state": (
+        "from random import shuffle, random\nfrom numpy.random import rand\nrandom(), rand()",
+        "len([shuffle, rand])",
+    ),
+    "a distribution": ("import numpy, scipy.stats as s\nnumpy.random.rand()", "1", "s.norm()"),
+    "a frame's blocks": (
+        "import pandas as pd\nDF = pd.DataFrame({'a': [1]})\nDF['b'] = [2]\n«|DF = DF.copy()»",
+        "len(DF)",
+    ),
+    "a sparse matrix's caches": (
+        "import scipy.sparse as sp\nM = sp.csr_array([[1]])\n«|M.has_sorted_indices»",
+        "1",
+        "M",
+    ),
+    "a dispatch cache": (
+        "import functools\nf = functools.singledispatch(lambda a: 0)\n«|f(2.)»",
+        "f(1)",
+    ),
+    "a bar's clock": (
+        "import io, tqdm\nBAR = tqdm.tqdm(file=io.StringIO())",
+        "BAR.update() or BAR.close() or 1",
+    ),
+}
+
+
+@pytest.mark.parametrize("change", CHANGES)
+def test_a_change_is_noticed(run_both, change):
+    with pytest.raises(mushin.CodeChangedError):
+        run_both(*CHANGES[change])
+
+
+@pytest.mark.parametrize("edit", NO_CHANGES)
+def test_what_cannot_change_a_result_reruns_nothing(run_both, edit):
+    assert run_both(*NO_CHANGES[edit]) == 1
+
+
+def test_jaxs_precision_counts_unless_the_task_sets_it():
+    task = mushin.sweep(lambda seed: jax.numpy.ones(()) / 3, working_dir="w", resume=True)
+    task.run(seed=multirun([0]))
+    with jax.enable_x64(), pytest.raises(mushin.CodeChangedError, match="jax_enable_x64"):
+        task.run(seed=multirun([0, 1]))
+
+    @mushin.sweep(working_dir="own", resume=True)
+    def precise(seed):
+        jax.config.update("jax_enable_x64", True)
+        return seed
+
+    try:
+        precise.run(seed=multirun([0]))
+        assert precise.run(seed=multirun([0, 1]))["score"].values.tolist() == [0, 1]
+    finally:
+        jax.config.update("jax_enable_x64", False)
