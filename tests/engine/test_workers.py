@@ -164,3 +164,92 @@ def test_xla_keeps_to_a_workers_share_of_the_cores(monkeypatch):
 
     monkeypatch.setattr("mushin.engine.launchers.workers.cpu_count", lambda: 2)
     assert mushin.sweep(busy_threads).run(seed=multirun([0, 1]), workers=2)["score"].max() == 1
+
+
+def test_an_object_that_several_modules_import_stays_one(project):
+    project.write("config.py", "CFG = {'lr': 0, 'api_key': None}\n")
+    project.write("helpers.py", "from config import CFG\ndef fit(): return dict(CFG)\n")
+    project.write(
+        "train.py",
+        """
+        import mushin, helpers
+        from config import CFG
+        CFG["api_key"] = "set-late"
+        @mushin.sweep
+        def task(lr):
+            CFG["lr"] = lr
+            return {"seen": helpers.fit()["lr"], "has_key": bool(helpers.fit()["api_key"])}
+        ds = task.run(lr=mushin.multirun([1, 2]), workers=2)
+        print(ds.seen.values.tolist(), ds.has_key.values.all())
+        """,
+    )
+    assert project.run("train.py").stdout == "[1, 2] True\n"
+
+
+def test_a_class_of_settings_is_the_one_that_the_driver_chose(project):
+    project.write(
+        "helpers.py",
+        """
+        class Small: width = 1
+        class Large: width = 2
+        CFG = Small
+        def fit(): return CFG.width
+        """,
+    )
+    project.write(
+        "train.py",
+        """
+        import mushin, helpers
+        helpers.CFG = helpers.Large
+        helpers.Large.width = 3
+        task = mushin.sweep(lambda s: helpers.fit())
+        print(task.run(s=mushin.multirun([0, 1]), workers=2).score[0].item())
+        """,
+    )
+    assert project.run("train.py").stdout == "3\n"
+
+
+def test_what_the_script_did_to_a_helper_reaches_workers(project):
+    project.write(
+        "helpers.py",
+        """
+        CFG = {"lr": 0, "width": 0}
+        def fit(cfg=CFG, *, also=CFG): return cfg["lr"] + also["width"]
+        class Model:
+            _scale = 0
+            def size(self): return 0
+        """,
+    )
+    project.write(
+        "train.py",
+        """
+        import mushin
+        from helpers import CFG, Model, fit
+        CFG["width"], Model._scale, Model.size = 10, 100, lambda self: 1000
+        @mushin.sweep
+        def task(lr):
+            CFG["lr"] = lr
+            return fit() + Model()._scale + Model().size()
+        print(task.run(lr=mushin.multirun([1, 2]), workers=2).score.values.tolist())
+        """,
+    )
+    assert project.run("train.py").stdout == "[1111, 1112]\n"
+
+
+def test_seeding_reaches_functions_imported_from_a_global_generator(project):
+    project.write(
+        "train.py",
+        """
+        import random, mushin, numpy as np
+        from random import uniform
+        from numpy.random import rand
+        @mushin.sweep
+        def task(seed):
+            random.seed(seed)
+            np.random.seed(seed)
+            return uniform(0, 1) + rand()
+        ds = task.run(seed=mushin.multirun([0, 1]), workers=2)
+        print(ds.score.values.tolist() == [task(0), task(1)])
+        """,
+    )
+    assert project.run("train.py").stdout == "True\n"

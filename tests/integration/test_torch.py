@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from flax import nnx
 
-from mushin import cell_dir
+from mushin import CodeChangedError, cell_dir, multirun, sweep
 from mushin.benchmark import Study, compare, evaluate
 
 pytestmark = pytest.mark.integration
@@ -186,3 +186,20 @@ def test_a_study_with_torch_checkpoints_resumes(torch, tm):
     for path in first["checkpoint"].values.flat:
         Path(path).unlink()
     assert run().equals(first)
+
+
+def test_torchs_default_dtype_reaches_workers_and_counts_as_code(torch):
+    @sweep(working_dir="w", resume=True)
+    def task(seed):
+        import torch
+
+        return torch.ones(()) / 3
+
+    seeds = multirun([0, 1])
+    torch.set_default_dtype(torch.float64)
+    try:
+        assert task.run(seed=seeds, workers=2)["score"].values.tolist() == [1 / 3] * 2
+    finally:
+        torch.set_default_dtype(torch.float32)
+    with pytest.raises(CodeChangedError, match="torch's default dtype"):
+        task.run(seed=seeds)

@@ -4,26 +4,27 @@ import dataclasses
 import gc
 import importlib
 import os
-import pickle
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from types import FunctionType, ModuleType
 from typing import Any
 
 from mushin.core.errors import LaunchError
-from mushin.engine.fingerprint import project
+from mushin.engine.fingerprint import libraries, project
 from mushin.engine.fingerprint.bytecode import digest_of, nested_code
 from mushin.engine.fingerprint.reach import Reach, Variable
 from mushin.engine.job import Job
 from mushin.engine.launchers.pickling import (
     dumps,
     is_importable,
+    loads,
     pytree_registrations,
     unimportable_by_value,
 )
+from mushin.engine.launchers.variables import Variables, pack_variables, set_variables
 from mushin.engine.secrets import Scrubber, is_secret_variable
 
 _FROM_ENVIRONMENT = re.compile(rb"\$\{\s*oc\.env:\s*['\"]?(\w+)")
@@ -49,20 +50,24 @@ class Parcel:
         job: The job.
         secrets: The credentials that the job and the variables hold. No others are sent.
         environment: The variables to set, in a process that does not inherit the driver's.
+        torch_dtype: The name of torch's default dtype, if it was changed.
     """
 
     run: str
     paths: Sequence[str]
     jax_config: dict[str, Any]
     functions: dict[str, set[tuple[str, str]]]
-    variables: dict[tuple[str, str, str], tuple[str, bytes]]
+    variables: Variables
     job: bytes
     secrets: list[str]
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
+    torch_dtype: str | None = None
 
     def with_environment(self) -> "Parcel":
         """With the variables that configs read, as a cell is known by their values here."""
-        names = {name.decode() for name in _FROM_ENVIRONMENT.findall(self.job)} & os.environ.keys()
+        contents = [self.job, *(value for _, value in self.variables.values())]
+        named = (name.decode() for each in contents for name in _FROM_ENVIRONMENT.findall(each))
+        names = os.environ.keys() & named
         variables = {name: os.environ[name] for name in names if not is_secret_variable(name)}
         return dataclasses.replace(self, environment=variables)
 
@@ -71,17 +76,15 @@ class Parcel:
         sys.path[:] = [*self.paths, *(path for path in sys.path if path not in self.paths)]
         _set_up_environment(self.environment)
         _set_up_jax(self.jax_config)
+        if self.torch_dtype or "torch" in sys.modules:
+            torch = importlib.import_module("torch")
+            torch.set_default_dtype(getattr(torch, self.torch_dtype or "float32"))
         if _holds_older_code(self.functions):
             _forget_project()
         for module, functions in self.functions.items():
             _check_unedited(importlib.import_module(module), functions)
-        for (module, owner, name), (digest, value) in self.variables.items():
-            holder: Any = importlib.import_module(module)
-            for part in filter(None, owner.split(".")):
-                holder = getattr(holder, part)
-            if name not in vars(holder) or Reach().digest(vars(holder)[name]) != digest:
-                setattr(holder, name, pickle.loads(value))
-        unpacked: tuple[Job, list[Any]] = pickle.loads(self.job)
+        set_variables(self.variables)
+        unpacked: tuple[Job, list[Any]] = loads(self.job)
         job, registrations = unpacked
         for register in registrations:
             register()
@@ -100,23 +103,24 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
         LaunchError: Naming what cannot be sent.
     """
     functions: dict[str, set[tuple[str, str]]] = {}
-    for function in (each for reach in reaches for each in reach.functions):
+    reached = [each for reach in reaches for each in reach.functions]
+    for function in reached:
         module, code = function.__globals__.get("__name__", ""), function.__code__
         if is_importable(module) and code.co_filename == function.__globals__["__file__"]:
             functions.setdefault(module, set()).add((code.co_qualname, digest_of(code)))
     read = [variable for reach in reaches for variable, _ in reach.variables.values()]
     names = {name for reach in reaches for name in reach.code}
-    with unimportable_by_value({each.__module__ for reach in reaches for each in reach.functions}):
+    with unimportable_by_value({each.__module__ for each in reached}):
+        variables, places = pack_variables(read, reached)
         try:
             # The scrubber knows every credential in the environment, needed or not.
             bare = dataclasses.replace(job, scrub=None)  # type: ignore[arg-type]
-            packed = dumps((bare, pytree_registrations(names)))
+            packed = dumps((bare, pytree_registrations(names)), places)
         except Exception as error:
             raise LaunchError(
                 f"{_culprit(job, read)} cannot be sent to another process ({error}). Make it "
                 "inside the task, or define it in a module that the task imports."
             ) from error
-        variables = dict(_module_variables(read))
     jax = sys.modules.get("jax")
     everything = {} if jax is None else jax.config.values
     settings = {k: v for k, v in everything.items() if isinstance(v, int | float | str | Enum)}
@@ -127,7 +131,10 @@ def pack(job: Job, reaches: Sequence[Reach]) -> Parcel:
         for secret in job.scrub.secrets
         if any(secret.encode(errors="surrogatepass") in content for content in contents)
     ]
-    return Parcel(str(job.run.path), paths, settings, functions, variables, packed, secrets)
+    dtype = libraries.changed_settings().get(libraries.TORCH_DTYPE)
+    return Parcel(
+        str(job.run.path), paths, settings, functions, variables, packed, secrets, torch_dtype=dtype
+    )
 
 
 def _set_up_environment(variables: dict[str, str]) -> None:
@@ -168,23 +175,6 @@ def _forget_project() -> None:
         if is_own and is_importable(name):
             del sys.modules[name]
     importlib.invalidate_caches()
-
-
-def _module_variables(read: list[Variable]) -> Iterator[tuple[Any, tuple[str, bytes]]]:
-    for variable in {(id(each.holder), each.name): each for each in read}.values():
-        holder, value = variable.holder, variable.whole()
-        if isinstance(holder, dict):
-            module, owner = holder.get("__name__"), ""
-        elif isinstance(holder, type) and "<locals>" not in holder.__qualname__:
-            module, owner = holder.__module__, holder.__qualname__
-        else:
-            continue
-        is_member = bool(owner) and (hasattr(value, "__get__") or variable.name.startswith("_"))
-        if is_importable(module) and not is_member and not isinstance(value, ModuleType):
-            try:
-                yield (module, owner, variable.name), (Reach().digest(value), dumps(value))
-            except Exception:  # A lock or a connection: importing the module makes one there.
-                continue
 
 
 def _check_unedited(module: ModuleType, functions: set[tuple[str, str]]) -> None:

@@ -6,15 +6,19 @@ import io
 import marshal
 import pickle
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from importlib import import_module
 from importlib.machinery import SourceFileLoader
 from types import CodeType, FunctionType
 from typing import Any
 
 import cloudpickle
 
-from mushin.engine.fingerprint import project
+from mushin.engine.fingerprint import libraries, project
+
+Place = tuple[str, str, str]
+"""A variable's module, its class or function or "", and its name."""
 
 _CACHED = type(functools.cache(print))
 
@@ -25,18 +29,51 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is _CACHED and not _is_found_elsewhere(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if library := libraries.library_of_generator(value):
+            # With a copy, `random.seed` would not seed what `from random import shuffle` gave.
+            return libraries.global_generator, (library,)
         return super().reducer_override(value)
+
+
+class _SharingPickler(_Pickler):
+    places: Mapping[int, Place]
+
+    def persistent_id(self, value: Any) -> Place | None:
+        return self.places.get(id(value))
+
+
+class _Unpickler(pickle.Unpickler):
+    def persistent_load(self, place: Place) -> Any:
+        return getattr(holder_of(place), place[-1])
+
+
+def holder_of(place: Place) -> Any:
+    """The module, class or function that has the variable at `place`."""
+    module, owner, _ = place
+    return functools.reduce(getattr, filter(None, owner.split(".")), import_module(module))
 
 
 def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:
     return functools.lru_cache(**parameters)(function)
 
 
-def dumps(value: Any) -> bytes:
-    """`value` as bytes for `pickle.loads`."""
+def dumps(value: Any, places: Mapping[int, Place] | None = None) -> bytes:
+    """`value` as bytes for `loads`.
+
+    Args:
+        value: What to send.
+        places: By their ids, objects that the other process is to take from its own variables.
+    """
     stream = io.BytesIO()
-    _Pickler(stream, protocol=pickle.HIGHEST_PROTOCOL).dump(value)
+    pickler = (_SharingPickler if places else _Pickler)(stream, protocol=pickle.HIGHEST_PROTOCOL)
+    pickler.places = places or {}
+    pickler.dump(value)
     return stream.getvalue()
+
+
+def loads(data: bytes) -> Any:
+    """The value that `dumps` was given."""
+    return _Unpickler(io.BytesIO(data)).load()
 
 
 def _is_found_elsewhere(name: str) -> bool:
