@@ -296,6 +296,7 @@ def test_a_real_notebook_runs_on_workers_shows_a_bar_and_notices_a_changed_globa
         "@mushin.sweep(working_dir='w', resume=True)\ndef task(seed):\n    return helper(seed)",
         "task.run(seed=mushin.multirun(range(3)), workers=2).score.values.tolist()",
         "OFFSET = 2\ntask.run(seed=mushin.multirun(range(3)))",
+        "task.main()",
     ]
     notebook = nbformat.v4.new_notebook(
         cells=[nbformat.v4.new_code_cell(textwrap.dedent(cell)) for cell in cells]
@@ -306,3 +307,4 @@ def test_a_real_notebook_runs_on_workers_shows_a_bar_and_notices_a_changed_globa
     assert result["data"]["text/plain"] == "[1, 2, 3]"
     assert "3/3" in "".join(each["text"] for each in bar)
     assert "__main__.OFFSET" in notebook.cells[3].outputs[-1]["evalue"]
+    assert "A notebook has no command line" in notebook.cells[4].outputs[-1]["evalue"]

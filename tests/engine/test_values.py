@@ -186,7 +186,7 @@ def test_a_kwargs_task_gets_all_but_the_options():
         ({"lr": 1, "seed": 0, "worker": 2}, "Did you mean 'workers'"),
         ({"lr": 1, "seed": 0, "workers": 0}, "workers must be"),
         ({"lr": 1, "seed": 0, "on_error": "skip"}, "'raise' or 'nan'"),
-        ({"lr": 1, "seed": 0, "resume": True}, "needs the working_dir"),
+        ({"lr": 1, "seed": 0, "resume": True}, "needs the sweep's folder: working_dir="),
     ],
 )
 def test_wrong_keywords_name_the_fix(keywords, message):
@@ -262,3 +262,27 @@ def test_builds_values_arrive_instantiated_afresh():
 def test_a_partial_is_a_task():
     ds = mushin.sweep(functools.partial(pow, exp=2)).run(base=multirun([2, 3]))
     assert ds["score"].values.tolist() == [4, 9]
+
+
+def test_models_dates_and_dtypes_have_readable_labels():
+    import datetime
+
+    import flax.linen as nn
+    from sklearn.linear_model import Ridge
+
+    values = {
+        "Dense(features=2)": nn.Dense(2),
+        "Ridge": Ridge(),
+        "Ridge(alpha=2)": Ridge(alpha=2),
+        "2020-01-02": datetime.date(2020, 1, 2),
+        "float16": np.dtype("float16"),
+    }
+    ds = mushin.sweep(lambda x: 1).run(x=multirun(list(values.values())))
+    assert ds["x"].values.tolist() == list(values)
+
+
+def test_a_forgotten_or_misspelt_multirun_is_shown_its_form():
+    with pytest.raises(TypeError, match=r"write seed=multirun\(range\(0, 5\)\)"):
+        mushin.sweep(lambda seed: seed + 1).run(seed=range(5))
+    with pytest.raises(UsageError, match=r"multirun\(\[0.1, 0.01\]\)"):
+        multirun(0.1, 0.01)

@@ -44,7 +44,7 @@ class Driver:
         if not options.resume:
             self._finished = Results.read(folder, plan.grid, [])
         elif options.working_dir is None:
-            raise UsageError("resume=True needs the working_dir of the sweep to go on with.")
+            raise UsageError("resume=True needs the sweep's folder: working_dir='DIR'.")
         else:
             self._finished = finished_cells(folder, plan, options.on_code_change)
         self.to_run: Cells = np.flatnonzero(self._finished.origins < 0)

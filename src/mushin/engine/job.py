@@ -70,7 +70,20 @@ class Job:
                 f"In the cell {labels or 'of this sweep'}. Finished cells are kept; go on with "
                 f"working_dir={str(self.run.sweep_folder)!r}, resume=True."
             )
+            if isinstance(error, TypeError | ValueError):
+                self._hint_at_multirun(error)
             raise error
+
+    def _hint_at_multirun(self, error: BaseException) -> None:
+        """`seed=range(5)` is the usual slip, and fails somewhere deep in a library."""
+        for each in self.run.grid.fixed:
+            label = each.labels[0]
+            is_many = isinstance(label, list) or str(label).startswith("range(")
+            if is_many and not self.run.grid.axes:
+                error.add_note(
+                    f"The task got {each.name}={label} as one value. "
+                    f"To sweep it, write {each.name}=multirun({label})."
+                )
 
 
 def _as_exception(error: BaseException) -> BaseException:

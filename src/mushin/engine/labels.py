@@ -1,6 +1,8 @@
 """Readable labels for values that are no number or string."""
 
+import contextlib
 import dataclasses
+import datetime
 import enum
 import functools
 import inspect
@@ -12,6 +14,7 @@ import numpy as np
 
 from mushin.core.scalars import PLAIN, to_numpy
 from mushin.engine.fingerprint.content import is_config
+from mushin.engine.fingerprint.libraries import is_instance
 from mushin.engine.secrets import HIDDEN, is_secret
 
 _LONGEST = 80
@@ -26,12 +29,10 @@ def label_of(value: Any, key: str) -> str:
     """`value` spelled out where that is short, else its kind and the start of its key."""
     if isinstance(value, PurePath):
         return str(value)
-    try:
-        label = _spelled(value, depth=0)
-        if len(label) <= _LONGEST:
-            return label
-    except _Opaque:
-        pass
+    for spell in _spelled, _without_defaults:
+        with contextlib.suppress(_Opaque):
+            if len(label := spell(value, depth=0)) <= _LONGEST:
+                return label
     return tagged(_kind(value), key)
 
 
@@ -66,7 +67,7 @@ def _spelled(value: Any, depth: int) -> str:
         return value.name
     if type(value) in PLAIN or type(value) in (range, bytes):
         return repr(value)
-    if isinstance(value, np.generic | PurePath):
+    if isinstance(value, np.generic | PurePath | np.dtype | datetime.date | datetime.timedelta):
         return str(value)
     if depth > 3 or (isinstance(value, list | tuple | set | dict) and len(value) > _MOST_ITEMS):
         raise _Opaque
@@ -95,6 +96,33 @@ def _spelled(value: Any, depth: int) -> str:
     elif _is_small_array(value):
         return _spelled(to_numpy(value).tolist(), depth + 1)
     raise _Opaque
+
+
+def _without_defaults(value: Any, depth: int) -> str:
+    """A dataclass or an unfitted estimator, by the arguments that are not at their defaults."""
+    if dataclasses.is_dataclass(value) and not isinstance(value, type) and not is_config(value):
+        fields = [field for field in dataclasses.fields(value) if field.repr]
+        arguments = {field.name: getattr(value, field.name) for field in fields}
+        defaults = {field.name: field.default for field in fields}
+    elif is_instance(value, "sklearn.base", "BaseEstimator") and not _is_fitted(value):
+        arguments = value.get_params(deep=False)
+        defaults = {k: v.default for k, v in inspect.signature(type(value)).parameters.items()}
+    else:
+        raise _Opaque
+    given = [
+        f"{name}={HIDDEN if is_secret(name, each) else _spelled(each, depth + 1)}"
+        for name, each in arguments.items()
+        if not _is_default(each, defaults.get(name, dataclasses.MISSING))
+    ]
+    return _call(type(value).__name__, given)
+
+
+def _is_default(value: Any, default: Any) -> bool:
+    return value is default or ({type(value), type(default)} <= PLAIN and value == default)
+
+
+def _is_fitted(estimator: Any) -> bool:
+    return any(name.endswith("_") for name in vars(estimator))
 
 
 def _call(name: str, arguments: list[str]) -> str:

@@ -4,6 +4,7 @@ import functools
 import os
 import sys
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, ParamSpec, Self, TypeVar, overload
 
 from mushin.core.errors import UsageError
@@ -106,6 +107,10 @@ class Sweep(Generic[P, R]):
         """
         from mushin.workflows.command_line import run_command
 
+        if argv is None and "ipykernel" in Path(sys.argv[0]).name:
+            raise UsageError(
+                "A notebook has no command line. Call run(...), or main(argv=['lr=0.1,0.01'])."
+            )
         given = {"config_path": config_path, "config_name": config_name}
         sweep = self.options(**{name: each for name, each in given.items() if each is not None})
         code, dataset = run_command(sweep, sys.argv[1:] if argv is None else argv)

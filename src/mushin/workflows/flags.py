@@ -57,7 +57,9 @@ class Parser(argparse.ArgumentParser):
         """The arguments, in which flags and overrides may take turns."""
         arguments, unknown = self.parse_known_intermixed_args(argv)
         for flag in (each.partition("=")[0] for each in unknown):
-            hint = did_you_mean(flag, self._option_string_actions)
+            # Without their dashes, which make any two flags look alike.
+            known = [each[2:] for each in self._option_string_actions if each.startswith("--")]
+            hint = did_you_mean(flag.lstrip("-"), known).replace("mean '", "mean '--")
             name = flag.lstrip("-").replace("-", "_")
             raise UsageError(
                 f"There is no flag {flag}.{hint} A parameter is given as {name}=VALUE."

@@ -1,7 +1,7 @@
 """The markers that tell an axis from a value that is a list."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, Never
 
 import hydra_zen
 from hydra_zen import hydra_list
@@ -28,7 +28,9 @@ class multirun(hydra_zen.multirun[Any]):
         ... )
     """
 
-    def __init__(self, values: Iterable[Any] | Mapping[Any, Any] = ()) -> None:
+    def __init__(self, values: Iterable[Any] | Mapping[Any, Any] = (), *more: Never) -> None:
+        if more:
+            raise UsageError(f"multirun takes one list. Write multirun({[values, *more]!r}).")
         if isinstance(values, str | bytes) or not isinstance(values, Iterable):
             raise UsageError(
                 f"multirun takes a list of values, but got {values!r}. "

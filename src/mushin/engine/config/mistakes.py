@@ -34,8 +34,9 @@ def _reason(error: BaseException) -> str:
     if isinstance(error, MissingConfigException):
         return _missing(error)
     if isinstance(error, OverrideParseException):
+        reason = _one_line(error.message).partition(" expecting {")[0]  # The parser's token names.
         return (
-            f"Cannot read {error.override!r} ({_one_line(error.message).rstrip('.')}). Write "
+            f"Cannot read {error.override!r} ({reason.rstrip('.')}). Write "
             "key=value or key=a,b with no spaces, and put a value with =,:()[]{} or accents in "
             """quotes of its own: "key='a=b'"."""
         )
