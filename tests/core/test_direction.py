@@ -4,10 +4,12 @@ from mushin.core.direction import bare_name, direction_of
 
 LOWER = """loss val_loss val/loss trainLoss MSE rmse perplexity top1_error cross_entropy brier_score
 latency_p99 p50_ms ms_per_step seconds_per_epoch negative_log_likelihood false_negative_rate
-n_params loss/reward time_to_target min:accuracy val.min:gap"""
+n_params loss/reward time_to_target min:accuracy val.min:gap valloss testerr bits_per_dim
+time_to_accuracy misclassification_rate js_divergence nelbo mmd"""
 HIGHER = """accuracy f1 score reward ms_ssim tokens_per_second samples_per_seconds
 timesteps glossary neg_log_loss neg_mean_squared_error log_likelihood error_reduction
-mae_probe_accuracy accuracy_at_best_loss survival_time true_negative_rate max:loss"""
+mae_probe_accuracy accuracy_at_best_loss survival_time true_negative_rate
+signal_to_error max:loss"""
 
 
 @pytest.mark.parametrize("name", LOWER.split())

@@ -1,5 +1,6 @@
 import os
 import random
+import time
 from pathlib import Path
 
 import hydra_zen
@@ -165,8 +166,17 @@ def test_global_random_draws_are_refused_unless_they_repeat():
 
     grid = {"seed": multirun([0, 1]), "jit": "seed"}
     assert mushin.sweep(seeded).run(**grid)["score"][0] == pytest.approx(0.5488135)
-    with pytest.raises(UsageError, match="all seeds would get the same"):
-        mushin.sweep(lambda seed: seed + np.random.rand()).run(**grid)
+    fixed = mushin.sweep(lambda seed: seed + np.random.default_rng(0).normal(size=3)[0])
+    assert fixed.run(**grid)["score"][0] == pytest.approx(0.12573022)
+    generator = np.random.default_rng(0)
+    for task in (
+        lambda seed: seed + np.random.rand(),
+        lambda seed: seed + generator.normal(),
+        lambda seed: (seed + np.random.default_rng().normal(size=3)).sum(),
+        lambda seed: {"y": seed, "seconds": time.perf_counter()},
+    ):
+        with pytest.raises(UsageError, match="all seeds would get the same"):
+            mushin.sweep(task).run(**grid)
     with pytest.raises(UsageError, match="inside the text"):
         mushin.sweep(lambda seed: f"run {seed}").run(**grid)
 

@@ -253,3 +253,27 @@ def test_seeding_reaches_functions_imported_from_a_global_generator(project):
         """,
     )
     assert project.run("train.py").stdout == "True\n"
+
+
+def test_a_config_that_a_helpers_decorator_holds_reaches_the_workers(project):
+    project.write(
+        "helpers.py",
+        """
+        CONFIG = {"scale": 1}
+        def scaled(settings):
+            return lambda function: lambda x: function(x) * settings["scale"]
+        @scaled(CONFIG)
+        def value(x):
+            return x + 1
+        """,
+    )
+    project.write(
+        "train.py",
+        """
+        import mushin, helpers
+        helpers.CONFIG["scale"] = 10
+        task = mushin.sweep(lambda seed: helpers.value(seed))
+        print(*task.run(seed=mushin.multirun([0, 1]), workers=2).score.values)
+        """,
+    )
+    assert project.run("train.py").stdout == "10 20\n"

@@ -7,14 +7,15 @@ Direction = Literal["min", "max"]
 
 _PREFIX = re.compile(r"(?:^|(?<=[./]))(min|max):")
 _WORDS = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
-_QUALIFIER = re.compile(r" (?:per|at|vs|with|without|under|after|on) .*")
+_QUALIFIER = re.compile(r" (?:per|at|to|vs|with|without|under|after|on) .*")
 _NEGATED = re.compile(r"(?<!false )\b(?:neg|negative) (.*)")
 _LOWER_IS_BETTER = re.compile(
     r"\b(loss(es)?|errors?|err|r?msl?e|nrmse|mae|mase|crps|nll|ce|bce|xent|logloss|kl|kld"
     r"|mape|smape"  # codespell:ignore
     r"|cross ?entropy|perplexity|ppl|bp[bcd]|[cetw]er|f[np]r|[em]ce|brier|fid|fvd|kid|lpips|epe"
     r"|hausdorff|wasserstein|regret|latency|seconds|secs|runtime|walltime|time|duration|elapsed"
-    r"|false (pos|neg)[a-z]*|cost|memory|params|parameters|flops)\b|\bms$"
+    r"|(train|val|valid|test|eval)(loss|err|error)|misclassification|divergence|nelbo|mmd"
+    r"|false (pos|neg)[a-z]*|cost|memory|params|parameters|flops)\b|\bms$|^bits$"
 )
 # Endings that outweigh any of the above: error_reduction, mae_probe_accuracy.
 _HIGHER_IS_BETTER = re.compile(

@@ -20,7 +20,7 @@ from mushin.engine.options import RunOptions
 from mushin.engine.plan import Plan
 from mushin.engine.progress import Progress
 from mushin.engine.resume import finished_cells, sampled_cells
-from mushin.engine.traced.groups import by_group, check_traced
+from mushin.engine.traced.groups import by_group, check_traced, may_vary
 from mushin.store.folder import DEFAULT_ROOT, Run, new_default_folder, start_run
 from mushin.store.provenance import write_provenance
 from mushin.store.results import Results
@@ -120,6 +120,7 @@ class Driver:
             deadline=deadline,
             jit=tuple(self.options.jit),
             jit_strategy=self.options.jit_strategy,
+            may_vary=bool(self.options.jit) and may_vary(self.plan.reaches),
         )
 
     def _finished_count(self) -> int:

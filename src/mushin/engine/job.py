@@ -35,6 +35,7 @@ class Job:
         deadline: The `time.time()` after which no cell starts.
         jit: The parameters to trace.
         jit_strategy: How to run a chunk of traced cells.
+        may_vary: Whether the task's Python may give something else each time that it is traced.
     """
 
     task: Callable[..., Any]
@@ -48,6 +49,7 @@ class Job:
     deadline: float = math.inf
     jit: tuple[str, ...] = ()
     jit_strategy: str = "auto"
+    may_vary: bool = False
 
     def record_failure(
         self,

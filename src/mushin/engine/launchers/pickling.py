@@ -48,9 +48,12 @@ class _Unpickler(pickle.Unpickler):
 
 
 def holder_of(place: Place) -> Any:
-    """The module, class or function that has the variable at `place`."""
+    """The module, class, function or closure's cell that has the variable at `place`."""
     module, owner, _ = place
-    return functools.reduce(getattr, filter(None, owner.split(".")), import_module(module))
+    holder: Any = import_module(module)
+    for part in filter(None, owner.split(".")):
+        holder = holder[int(part)] if part.isdigit() else getattr(holder, part)
+    return holder
 
 
 def _cached(function: FunctionType, parameters: dict[str, Any]) -> Any:

@@ -1,12 +1,13 @@
 """Giving the modules that a worker imports the values that they have in the driver."""
 
 import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from types import FunctionType, ModuleType
+from types import CellType, FunctionType, ModuleType
 from typing import Any
 
 from mushin.core.scalars import PLAIN
+from mushin.engine.fingerprint.project import is_project_function
 from mushin.engine.fingerprint.reach import Reach, Variable
 from mushin.engine.launchers.pickling import Place, dumps, holder_of, is_importable, loads
 
@@ -14,6 +15,7 @@ Variables = dict[Place, tuple[str, bytes]]
 """Each variable's digest and pickled value."""
 
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
+_CONTENTS = "cell_contents"
 _SET_IT = ""
 
 
@@ -25,7 +27,7 @@ class _WithSecrets(Reach):
 
 
 def pack_variables(
-    read: Iterable[Variable], functions: Iterable[FunctionType]
+    read: Sequence[Variable], functions: Iterable[FunctionType]
 ) -> tuple[Variables, dict[int, Place]]:
     """The variables to send, and the first place of each object among them.
 
@@ -34,7 +36,10 @@ def pack_variables(
     """
     variables: Variables = {}
     places: dict[int, Place] = {}
-    for place, value in dict(chain(_importable(read), *map(_defaults, functions))).items():
+    named = dict(_importable(read))
+    cells = {id(each.holder) for each in read if isinstance(each.holder, CellType)}
+    enclosed = (_enclosed(place, value, cells) for place, value in named.items())
+    for place, value in dict(chain(named.items(), *map(_defaults, functions), *enclosed)).items():
         try:
             digest = _SET_IT if id(value) in places else _WithSecrets().digest(value)
             variables[place] = digest, dumps(value, places)
@@ -49,7 +54,7 @@ def set_variables(variables: Variables) -> None:
     """Set those that importing their module left with another value."""
     for place, (digest, value) in variables.items():
         holder, name = holder_of(place), place[-1]
-        own = {name: getattr(holder, name)} if name in _DEFAULTS else vars(holder)
+        own = {name: getattr(holder, name)} if name in (*_DEFAULTS, _CONTENTS) else vars(holder)
         if digest == _SET_IT or name not in own or _WithSecrets().digest(own[name]) != digest:
             setattr(holder, name, loads(value))
 
@@ -71,6 +76,22 @@ def _importable(read: Iterable[Variable]) -> Iterator[tuple[Place, Any]]:
             continue
         if is_importable(module) and not isinstance(value, ModuleType):
             yield (str(module), owner, variable.name), value
+
+
+def _enclosed(place: Place, value: Any, cells: set[int]) -> Iterator[tuple[Place, Any]]:
+    """For `@scaled(CFG)`: what the function at `place` closes over. Each cell is taken once."""
+    if not isinstance(value, FunctionType) or not is_project_function(value):
+        return
+    module, owner, name = place
+    for number, cell in enumerate(value.__closure__ or ()):
+        if id(cell) in cells:
+            cells.remove(id(cell))
+            inner = (module, f"{owner}.{name}.__closure__.{number}".lstrip("."), _CONTENTS)
+            held = Variable(cell, _CONTENTS).whole()
+            if isinstance(held, FunctionType):
+                yield from _enclosed(inner, held, cells)
+            elif type(held) is not object and not isinstance(held, type | ModuleType):
+                yield inner, held
 
 
 def _comes_with_class(name: str, value: Any) -> bool:

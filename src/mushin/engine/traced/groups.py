@@ -1,11 +1,18 @@
 """Which cells share a compiled program. JAX is not needed for this, so the driver can ask."""
 
+import random
+from collections.abc import Sequence
+
 import numpy as np
 
 from mushin.core.errors import UsageError
 from mushin.core.grid import Cells, Grid
 from mushin.core.wording import did_you_mean
+from mushin.engine.fingerprint.bytecode import read_program
+from mushin.engine.fingerprint.reach import Reach
 from mushin.engine.signature import RESUME_PARAMETER, Signature
+
+_VARYING = frozenset({"default_rng", "RandomState", "Random", "time", "perf_counter", "monotonic"})
 
 
 def check_traced(names: tuple[str, ...], grid: Grid, signature: Signature) -> None:
@@ -21,6 +28,16 @@ def check_traced(names: tuple[str, ...], grid: Grid, signature: Signature) -> No
             f"Under jit=, {signature.task} runs as one compiled program, which cannot save "
             f"checkpoints on the way. Drop jit= or the {RESUME_PARAMETER} parameter."
         )
+
+
+def may_vary(reaches: Sequence[Reach]) -> bool:
+    """Whether the code reads the clock, or has a random generator that is not JAX's."""
+    programs = (read_program(each.__code__) for reach in reaches for each in reach.functions)
+    values = (each.part() for reach in reaches for each, _ in reach.variables.values())
+    return any(program.names & _VARYING for program in programs) or any(
+        isinstance(value, np.random.Generator | np.random.RandomState | random.Random)
+        for value in values
+    )
 
 
 def groups_of(cells: Cells, grid: Grid, names: tuple[str, ...]) -> Cells:

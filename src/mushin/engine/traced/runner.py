@@ -108,7 +108,9 @@ class ChunkRunner:
             self._group = None  # Its constants leave the device before the next group's come.
             job = self._job
             trace = trace_task(
-                lambda traced: job.task(**job.arguments(first, traced)), self._inputs
+                lambda traced: job.task(**job.arguments(first, traced)),
+                self._inputs,
+                may_vary=job.may_vary,
             )
             self._group = _Group(first, trace)
             self._tuner.start_group()

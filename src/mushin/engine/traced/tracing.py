@@ -40,18 +40,20 @@ class Trace:
         return list(jax.core.eval_jaxpr(self.jaxpr, constants, *inputs))
 
 
-def trace_task(call: Call, inputs: Sequence[Input]) -> Trace:
-    """Trace `call`.
+def trace_task(call: Call, inputs: Sequence[Input], *, may_vary: bool) -> Trace:
+    """Trace `call`; and once more, to compare, if it may give something else each time.
 
     Raises:
         TraceError: If it cannot be traced, or would give wrong results if it were.
     """
     before = _global_random_state()
     trace = _trace(call, inputs)
-    if _global_random_state() != before and _content(_trace(call, inputs)) != _content(trace):
+    may_vary = may_vary or _global_random_state() != before
+    if may_vary and _content(_trace(call, inputs)) != _content(trace):
         raise TraceError(
-            "The task draws from numpy's or Python's global random generator. Under jit= it would "
-            "draw once, and all seeds would get the same numbers. Draw from jax.random instead."
+            "The task uses numpy's or Python's random numbers, or the clock, and gives something "
+            "else each time. Under jit= that happens once, and all seeds would get the same "
+            "numbers. Draw from jax.random instead, and leave timings out of the result."
         )
     for text in trace.template.texts:
         if re.search(r"Trace[dr]\w*[<(]", text):
@@ -90,4 +92,4 @@ def _global_random_state() -> object:
 
 def _content(trace: Trace) -> str:
     operations = re.sub("0x[0-9a-f]+", "", str(trace.jaxpr))
-    return Reach().digest([operations, list(trace.constants)])
+    return Reach().digest([operations, list(trace.constants), trace.template])
