@@ -35,6 +35,7 @@ def estimate(samples: Floats, alpha: float) -> Estimate:
 
 def moments(samples: Floats) -> tuple[Counts, Floats, Floats]:
     """The size, mean and standard deviation of each sample."""
+    samples = quick_to_reduce(samples)
     present = ~np.isnan(samples)
     n = present.sum(axis=-1)
     # Measuring from a member makes a constant sample's spread exactly 0, and measuring in units
@@ -49,6 +50,13 @@ def moments(samples: Floats) -> tuple[Counts, Floats, Floats]:
         squares = np.square(np.where(present, offsets - centre[..., None], 0.0)).sum(axis=-1)
         std = np.where(n > 1, np.sqrt(squares / (n - 1)), np.nan) * unit[..., 0]
     return n, origin[..., 0] + centre * unit[..., 0], std
+
+
+def quick_to_reduce(samples: Floats) -> Floats:
+    """The same samples: numpy is slow along a short axis unless it is outermost in memory."""
+    if samples.shape[-1] > 32:
+        return samples
+    return np.moveaxis(np.ascontiguousarray(np.moveaxis(samples, -1, 0)), 0, -1)
 
 
 def t_quantile(degrees: Floats, alpha: float) -> Floats:

@@ -5,7 +5,7 @@ from dataclasses import fields, replace
 import numpy as np
 
 from mushin.stats.differences import Difference, independent_t, paired_t
-from mushin.stats.estimates import Flags, Floats, rounding_of
+from mushin.stats.estimates import Flags, Floats, quick_to_reduce, rounding_of
 from mushin.stats.permutations import shuffle_test, sign_flip_test
 from mushin.stats.ranks import mann_whitney, wilcoxon
 
@@ -36,16 +36,19 @@ def pair_tests(
         labelled: Whether the same place in `a` and `b` means the same seed.
         seed: For permutation tests too large to be exact.
     """
+    a, b = quick_to_reduce(a), quick_to_reduce(b)
     if test in ("auto", "permutation") and labelled:
         paired = (np.isnan(a) == np.isnan(b)).all(axis=-1)
     else:
         paired = np.full(a.shape[:-1], test in ALWAYS_PAIRED)
     if paired.all() or not paired.any():
         return _tested(a, b, test, alpha, seed, paired=bool(paired.all()))
-    result = _tested(a, b, test, alpha, seed, paired=False)
-    pairs = _tested(a[paired], b[paired], test, alpha, seed, paired=True)
+    result = _tested(a, b, test, alpha, seed, paired=True)
+    others = _tested(a[~paired], b[~paired], test, alpha, seed, paired=False)
     for field in fields(Difference):
-        getattr(result, field.name)[paired] = getattr(pairs, field.name)
+        whole = np.array(getattr(result, field.name))  # Two fields may be one array.
+        whole[~paired] = getattr(others, field.name)
+        result = replace(result, **{field.name: whole})
     return result
 
 
