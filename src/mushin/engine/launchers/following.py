@@ -32,9 +32,12 @@ def leave(code: int = 1) -> NoReturn:
 def open_with(desk: Desk, team: Team) -> Job:
     """Set this process up as one of `team`."""
     # Opening the parcel may make arrays, after which JAX can no longer join the others.
-    if desk.parcel().jax_config:
-        team.start_jax()
-    return open_job(desk)
+    if not desk.parcel().jax_config:
+        return open_job(desk)
+    team.start_jax()
+    job = open_job(desk)
+    team.start_jax()  # The parcel put the driver's settings in place of the team's.
+    return job
 
 
 def arguments_with(job: Job, cell: int, point: Resume) -> dict[str, Any]:

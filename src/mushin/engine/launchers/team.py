@@ -48,6 +48,10 @@ class Team:
         import jax
         from jax._src import xla_bridge
 
+        # The ranks reach the task through different frames. Newer JAX tells programs apart by
+        # those, and each rank would wait for ever for the others' half of a collective.
+        config: Any = jax.config
+        config.update("jax_traceback_in_locations_limit", 0)
         if jax.distributed.is_initialized():  # type: ignore[no-untyped-call, unused-ignore]
             return
         if xla_bridge.backends_are_initialized():
