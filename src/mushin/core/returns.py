@@ -71,7 +71,7 @@ def _add(values: Values, name: str, value: Any) -> None:
             _add_mapping(values, name, value.to_dict())
         else:
             _add_frame(values, "", value.to_frame(name or value.name or SCORE))
-    elif (mapping := _as_mapping(value)) is not None:
+    elif (mapping := as_mapping(value)) is not None:
         _add_mapping(values, name, mapping)
     elif _is_rows(value) or (not name and isinstance(value, Sequence) and len(value) == 0):
         _add_rows(values, name, value)
@@ -95,7 +95,8 @@ def _is_instance(value: Any, module: str, *classes: str) -> bool:
     return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
 
 
-def _as_mapping(value: Any) -> Mapping[Any, Any] | None:
+def as_mapping(value: Any) -> Mapping[Any, Any] | None:
+    """A dict, a named tuple or a dataclass by its keys; `None` for anything else."""
     if isinstance(value, Mapping):
         return value
     if isinstance(value, tuple) and hasattr(value, "_fields"):

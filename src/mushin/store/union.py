@@ -1,6 +1,5 @@
 """Opening a sweep folder: the union of those of its runs that belong together."""
 
-import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -121,7 +120,7 @@ def _union(sweep: list[Run]) -> Grid:
     grid = Grid(
         tuple(_joined(each, sweep) if each.swept else each for each in newest.parameters),
     )
-    if math.prod(grid.shape) > MAX_CELLS:
+    if grid.size > MAX_CELLS:
         raise UsageError(
             f"Together the runs span {grid.size:,} cells, over the limit of {MAX_CELLS:,}. "
             "Open one run's grid by running it again with resume=True and dry_run=True."

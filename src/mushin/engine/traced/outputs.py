@@ -1,13 +1,13 @@
 """Taking the traced arrays out of what a task returned, and putting each cell's back in."""
 
-import dataclasses
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import jax
 from numpy.typing import NDArray
 
+from mushin.core.returns import as_mapping
 from mushin.core.scalars import to_numpy
 
 
@@ -34,15 +34,10 @@ class Template:
         if isinstance(value, jax.core.Tracer):
             self.tracers.append(value)
             return _Slot(len(self.tracers) - 1)
-        if isinstance(value, Mapping):
-            return {key: self._with_slots(each) for key, each in value.items()}
-        if isinstance(value, tuple) and hasattr(value, "_fields"):
-            return self._with_slots(dict(zip(value._fields, value, strict=True)))
+        if (mapping := as_mapping(value)) is not None:
+            return {key: self._with_slots(each) for key, each in mapping.items()}
         if isinstance(value, list | tuple):
             return list(map(self._with_slots, value))
-        if dataclasses.is_dataclass(value):
-            fields = dataclasses.fields(value)
-            return self._with_slots({each.name: getattr(value, each.name) for each in fields})
         if isinstance(value, str):
             self.texts.append(value)
         return value

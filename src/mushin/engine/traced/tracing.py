@@ -66,7 +66,8 @@ def trace_task(call: Call, inputs: Sequence[Input], *, may_vary: bool) -> Trace:
 def _trace(call: Call, inputs: Sequence[Input]) -> Trace:
     templates = []
 
-    def traced(tracers: dict[str, Any]) -> list[Any]:
+    def traced(*values: Any) -> list[Any]:
+        tracers = {each.parameter.name: v for each, v in zip(inputs, values, strict=True)}
         try:
             returned = call(tracers)
         except Exception as error:
@@ -76,10 +77,7 @@ def _trace(call: Call, inputs: Sequence[Input]) -> Trace:
         templates.append(Template(returned))
         return templates[0].tracers
 
-    def in_order(*values: Any) -> list[Any]:
-        return traced({each.parameter.name: v for each, v in zip(inputs, values, strict=True)})
-
-    closed = jax.make_jaxpr(in_order)(*(each.abstract for each in inputs))
+    closed = jax.make_jaxpr(traced)(*(each.abstract for each in inputs))
     [template] = templates
     template.tracers = []
     return Trace(closed.jaxpr, closed.consts, closed.out_avals, template)
