@@ -7,9 +7,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from copy import deepcopy
 from typing import Any, TypedDict, get_args
 
-from mushin.benchmark.predictors import is_instance
 from mushin.core.direction import bare_name
 from mushin.core.errors import UsageError
+from mushin.core.extras import is_instance
 from mushin.core.wording import did_you_mean
 from mushin.metrics.base import Metric
 from mushin.metrics.class_layout import ClassLayout, OutputKind

@@ -13,11 +13,12 @@ from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.comparing.scores import unlogged
 from mushin.analysis.labels import cell_at
 from mushin.benchmark.battery import Metrics, Settings
-from mushin.benchmark.predictors import PredictFn, check_model, is_instance, is_nnx
+from mushin.benchmark.predictors import PredictFn, check_model, is_nnx
 from mushin.benchmark.registry import bound_task
 from mushin.benchmark.task import Task
 from mushin.core.dataset import index_of
 from mushin.core.errors import UsageError
+from mushin.core.extras import is_instance
 from mushin.core.names import PADDING
 from mushin.core.wording import describe_cell, some_of
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from mushin.benchmark.batches import Batch
 from mushin.core.errors import UsageError
+from mushin.core.extras import is_instance
 from mushin.engine.compilation import compiling_once
 from mushin.metrics.base import as_array, map_leaves
 from mushin.metrics.class_reader import NamedPrediction
@@ -17,11 +18,6 @@ if TYPE_CHECKING:
     from mushin.benchmark.compiled import Programs
 
 PredictFn = Callable[[Any, Any], Any]
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance` without the import: a library that is not loaded made no value."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def is_nnx(model: Any) -> bool:

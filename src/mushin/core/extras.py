@@ -1,7 +1,9 @@
-"""Importing what an optional extra brings."""
+"""Libraries that may not be installed, or not be loaded."""
 
 import importlib
+import sys
 from types import ModuleType
+from typing import Any
 
 from mushin.core.errors import MissingExtraError
 
@@ -15,3 +17,8 @@ def import_extra(module: str, extra: str) -> ModuleType:
             f"This needs {error.name}, which the '{extra}' extra brings. "
             f'In your clone of mushin, run: pip install ".[{extra}]"'
         ) from error
+
+
+def is_instance(value: Any, module: str, name: str) -> bool:
+    """`isinstance` without the import: a library that is not loaded made no value."""
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))

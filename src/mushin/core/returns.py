@@ -1,7 +1,6 @@
 """From what a task returned to the values of a record."""
 
 import dataclasses
-import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from mushin.core.errors import ResultError
+from mushin.core.extras import is_instance
 from mushin.core.names import RESERVED_PREFIX, SCORE, STEP
 from mushin.core.record import Array, Values
 from mushin.core.scalars import PLAIN, pack, to_numpy, to_plain
@@ -62,11 +62,11 @@ def to_values(returned: Any) -> Values:
 def _add(values: Values, name: str, value: Any) -> None:
     if type(value) in PLAIN:
         _put(values, name or SCORE, value)
-    elif _is_instance(value, "xarray", "Dataset", "DataArray"):
+    elif is_instance(value, "xarray", "Dataset") or is_instance(value, "xarray", "DataArray"):
         _add_xarray(values, name, value)
-    elif _is_instance(value, "pandas", "DataFrame"):
+    elif is_instance(value, "pandas", "DataFrame"):
         _add_frame(values, name, value)
-    elif _is_instance(value, "pandas", "Series"):
+    elif is_instance(value, "pandas", "Series"):
         if value.index.name is None and all(isinstance(key, str) for key in value.index):
             _add_mapping(values, name, value.to_dict())
         else:
@@ -87,12 +87,6 @@ def _put(values: Values, name: str, value: Any) -> None:
 
 def _dotted(prefix: str, key: object) -> str:
     return f"{prefix}.{key}" if prefix else str(key)
-
-
-def _is_instance(value: Any, module: str, *classes: str) -> bool:
-    # A library that is not loaded made no value, and a worker should not wait for its import.
-    loaded = sys.modules.get(module)
-    return loaded is not None and isinstance(value, tuple(getattr(loaded, c) for c in classes))
 
 
 def as_mapping(value: Any) -> Mapping[Any, Any] | None:

@@ -12,9 +12,9 @@ from typing import Any
 
 import numpy as np
 
+from mushin.core.extras import is_instance
 from mushin.core.scalars import PLAIN, to_numpy
 from mushin.engine.fingerprint.content import is_config
-from mushin.engine.fingerprint.libraries import is_instance
 from mushin.engine.secrets import HIDDEN, is_secret
 
 _LONGEST = 80

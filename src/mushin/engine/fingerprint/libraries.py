@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from mushin.core.extras import is_instance
+
 _JAX_DEFAULTS = {
     "jax_enable_x64": False,
     "jax_default_matmul_precision": None,
@@ -34,11 +36,6 @@ def changed_settings() -> dict[str, Any]:
     if torch and torch.get_default_dtype() != torch.float32:
         changed[TORCH_DTYPE] = str(torch.get_default_dtype()).removeprefix("torch.")
     return changed
-
-
-def is_instance(value: Any, module: str, name: str) -> bool:
-    """`isinstance`, for a class whose module need not be loaded."""
-    return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def essence(value: Any) -> list[Any] | None:

@@ -13,6 +13,7 @@ from types import CellType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from mushin.core.code import UNFILLED, Code
+from mushin.core.extras import is_instance
 from mushin.engine.fingerprint import libraries, project
 from mushin.engine.fingerprint.bytecode import ANY_ITEM, Import, Program, Step, read_program
 from mushin.engine.fingerprint.content import Content, hash_parts, is_config
@@ -289,7 +290,7 @@ def _follow(value: Any, step: Step) -> Any:
     """The part of a module, a class, a namespace or a dict of settings that `step` reads."""
     if not step.is_attribute:
         return value.get(step.key, _ABSENT) if type(value) is dict else _ABSENT
-    if libraries.is_instance(value, "absl.flags", "FlagValues") and step.key in value:
+    if is_instance(value, "absl.flags", "FlagValues") and step.key in value:
         return value[step.key].value
     if isinstance(value, ModuleType):
         is_settings = project.is_project_module(value)
