@@ -101,7 +101,8 @@ def test_a_requeued_job_goes_on_where_it_was(slurm, name, project):
         (job,) = slurm.states(name)
         slurm("scancel", "--signal=USR2", job)
         project.wait_until(lambda: slurm.states(name)[job] == "PENDING")
-        slurm("scontrol", "update", f"JobId={job}", "StartTime=now")  # Else in two minutes.
+        # Not in two minutes, nor in the second in which Slurm revoked the job's credential.
+        slurm("scontrol", "update", f"JobId={job}", "StartTime=now+2")
 
     with ThreadPoolExecutor(1) as scheduler:
         scheduler.submit(preempt)
