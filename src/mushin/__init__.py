@@ -8,7 +8,7 @@ Example:
     >>> mushin.compare(ds).summary()
 """
 
-import importlib
+from mushin.core.lazy import lazy_exports
 
 TYPE_CHECKING = False  # Importing `typing` would cost more than the rest of `import mushin`.
 
@@ -39,7 +39,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Each name is imported on first use, so nobody waits for a library that they do not use.
 _MODULE_OF = {
     "CodeChangedError": "core.errors",
     "HydraDDP": "training.ddp",
@@ -66,16 +65,6 @@ _MODULE_OF = {
     "tune_learning_rate": "training.learning_rate",
 }
 __all__ = sorted(_MODULE_OF)
-
-
-def __getattr__(name: str) -> object:
-    if name in ("benchmark", "gate", "llm", "suite", "workflows"):
-        return importlib.import_module(f"mushin.{name}")
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module 'mushin' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"mushin.{_MODULE_OF[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(
+    __name__, _MODULE_OF, ("benchmark", "gate", "llm", "suite", "workflows")
+)

@@ -5,8 +5,9 @@ Example:
     >>> compare({"cnn": cnns, "mlp": mlps}, (x_test, y_test), "classification").summary()
 """
 
-import importlib
 from typing import TYPE_CHECKING
+
+from mushin.core.lazy import lazy_exports
 
 if TYPE_CHECKING:
     from mushin.analysis.comparing.result import BenchmarkResult as BenchmarkResult
@@ -32,13 +33,4 @@ _MODULE_OF = {
     "register_task": "benchmark.registry",
 }
 __all__ = sorted(_MODULE_OF)
-
-
-def __getattr__(name: str) -> object:
-    if name not in _MODULE_OF:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"mushin.{_MODULE_OF[name]}"), name)
-
-
-def __dir__() -> list[str]:
-    return __all__
+__getattr__, __dir__ = lazy_exports(__name__, _MODULE_OF)

@@ -1,27 +1,25 @@
-"""`mushin gate`, also installed as `pybench`."""
+"""`mushin gate`, also installed as `pybench`. Each command imports only what it uses."""
 
 import argparse
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import fields
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from mushin.cli.main import main as mushin
 from mushin.core.errors import StoreError, UsageError
 from mushin.core.wording import printable
-from mushin.gate import baselines, reports, showing
-from mushin.gate.outcome import Outcome, exit_code
 from mushin.gate.request import DEFAULT_BASELINE, DEFAULT_PATH, Request
 
+if TYPE_CHECKING:
+    from mushin.gate.outcome import Outcome
+
 _STDOUT = Path("-")
-_FORMATS: dict[str, Callable[[Sequence[Outcome]], str]] = {
-    "json": reports.as_json,
-    "junit_xml": reports.as_junit,
-    "markdown": reports.as_markdown,
-}
+_FORMATS = {"--json": "JSON", "--junit-xml": "JUnit", "--markdown": "Markdown"}
 _PURPOSES = {
     "": "Run benchmarks on their baseline's seeds, and fail if they got worse. "
     "A benchmark without a baseline saves one.",
@@ -40,9 +38,14 @@ def main(argv: Sequence[str]) -> int:
     command = argv[0] if argv and argv[0] in _PURPOSES else ""
     arguments = _parser(command).parse_args(argv[1:] if command else argv)
     if command == "show":
+        from mushin.gate import showing
+
         show = showing.history if arguments.history else showing.stored
         print("\n".join(show(arguments.baseline, arguments.names)))
         return 0
+
+    from mushin.gate import reports
+    from mushin.gate.outcome import exit_code
 
     targets = _report_targets(arguments)
     given = {
@@ -51,8 +54,9 @@ def main(argv: Sequence[str]) -> int:
     request = Request(**given, reports=tuple(targets.values()))
     with _stdout_to_stderr() if _STDOUT in targets.values() else nullcontext():
         outcomes = _run(request, arguments, updating=command == "update")
+    writers = {"JSON": reports.as_json, "JUnit": reports.as_junit, "Markdown": reports.as_markdown}
     for kind, target in targets.items():
-        _write(_FORMATS[kind](outcomes), target)
+        _write(writers[kind](outcomes), target)
     return exit_code(outcomes)
 
 
@@ -114,23 +118,24 @@ def _add_judging_options(parser: argparse.ArgumentParser) -> None:
         default=os.environ.get("CI", "").lower() not in ("", "0", "false"),
         help="make a missing baseline an error; on where CI is set",
     )
-    for flag, name in [("--json", "JSON"), ("--junit-xml", "JUnit"), ("--markdown", "Markdown")]:
-        help_text = f"write a {name} report to FILE, or else to standard output"
-        add(flag, nargs="?", const=_STDOUT, type=Path, metavar="FILE", help=help_text)
+    for flag, kind in _FORMATS.items():
+        help_text = f"write a {kind} report to FILE, or else to standard output"
+        add(flag, dest=kind, nargs="?", const=_STDOUT, type=Path, metavar="FILE", help=help_text)
 
 
 def _report_targets(arguments: argparse.Namespace) -> dict[str, Path]:
     """Where each report goes. None may overwrite a benchmark, the baseline or another report."""
+    from mushin.gate import baselines
+
     targets: dict[str, Path] = {}
     taken = {arguments.baseline.resolve()}
-    for kind in _FORMATS:
+    for flag, kind in _FORMATS.items():
         if (target := getattr(arguments, kind, None)) is None:
             continue
         if arguments.path is None and (target.is_dir() or target.suffix == ".py"):
             arguments.path, target = target, _STDOUT  # As in `--json benchmarks/`.
         if target.suffix == ".py" or target.resolve() in taken:
             place = "standard output" if target == _STDOUT else target
-            flag = f"--{kind.replace('_', '-')}"
             raise UsageError(f"{flag} cannot write to {place}, which is in use. Name another file.")
         if target != _STDOUT and not (target.exists() and not target.is_dir()):
             baselines.require_writable(target)
@@ -139,8 +144,8 @@ def _report_targets(arguments: argparse.Namespace) -> dict[str, Path]:
     return targets
 
 
-def _run(request: Request, arguments: argparse.Namespace, *, updating: bool) -> list[Outcome]:
-    from mushin.gate import lifecycle  # It brings the engine, which `show` has no use for.
+def _run(request: Request, arguments: argparse.Namespace, *, updating: bool) -> "list[Outcome]":
+    from mushin.gate import lifecycle, reports
 
     start = time.perf_counter()
     plan = lifecycle.Plan.of(request)

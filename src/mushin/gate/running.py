@@ -11,12 +11,12 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 import platformdirs
-import tqdm
 import xarray as xr
 
 from mushin.core.errors import MushinError, ResultError
 from mushin.core.names import COMPLETED, STATUS, STEP
-from mushin.core.wording import describe_cell, printable
+from mushin.core.wording import describe_cell
+from mushin.engine.bars import new_bar, someone_is_watching
 from mushin.engine.config.markers import multirun
 from mushin.engine.config.planning import plan_run
 from mushin.engine.driver import Driver
@@ -60,12 +60,12 @@ def run_until(
         driver = Driver(planned.plan, own)
         with (
             planned.surroundings(driver),
-            tqdm.tqdm(
-                desc=printable(benchmark.name),
+            new_bar(
+                benchmark.name,
                 total=planned.plan.grid.size,
                 unit="seed",
                 leave=False,
-                disable=None if request.progress else True,
+                disable=not (request.progress and someone_is_watching()),
             ) as bar,
         ):
             return _Watch(conclude, driver, bar).conclusion()
