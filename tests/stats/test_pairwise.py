@@ -161,6 +161,28 @@ def test_a_deterministic_baseline_gives_the_one_sample_test():
         )
 
 
+@pytest.mark.parametrize("test", ["paired", "welch", "ttest_ind"])
+@pytest.mark.parametrize("n", [2, 3, 5])
+def test_scores_without_spread_get_barnards_exact_p(test, n):
+    found = run([0.9] * n, [0.49] * n, test)
+    assert found.p_value[0] == pytest.approx(stats.barnard_exact([[n, 0], [0, n]]).pvalue)
+    assert (found.ci_low[0] > 0) == (n > 2)
+
+
+def test_a_steady_lead_of_many_gaps_is_significant():
+    assert run([0.9, 0.91, 0.92], [0.49, 0.5, 0.51], "auto").p_value[0] < 1e-4
+
+
+@pytest.mark.parametrize("dtype", [np.float64, np.float32])
+@pytest.mark.parametrize("test", ["auto", "welch"])
+@pytest.mark.parametrize("n", [2, 3, 4])
+def test_chance_ties_of_a_coarse_metric_are_no_wins(n, test, dtype):
+    right = np.random.default_rng(0).normal(90, 1, (2, 12_000, n)).round()
+    p = run(*(right / 100).astype(dtype), test).p_value
+    assert (p <= 0.05).mean() < 0.055
+    assert (p.reshape(-1, 12).min(axis=1) <= 0.05 / 12).mean() < 0.05
+
+
 @pytest.mark.parametrize(
     ("test", "n_a", "n_b"),
     [

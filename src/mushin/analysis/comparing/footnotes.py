@@ -97,8 +97,8 @@ def caveats(findings: Sequence[Finding], verdicts: Sequence[Verdicts], design: D
         notes.append(f"For {pairs}, only the {design.over}s that both methods share are tested.")
     if constant:
         notes.append(
-            f"Some differences in {some_of(constant)} are the same for every {design.over}, "
-            "and are taken as exact."
+            f"Some differences in {some_of(constant)} are the same for every {design.over}; "
+            "their error is taken from the smallest gap between the scores."
         )
     return notes
 

@@ -59,9 +59,12 @@ def _one_seed(finding: Finding, design: Design) -> tuple[Floats, Floats]:
     std_a, std_b = finding.estimates.std[:, first], finding.estimates.std[:, second]
     unpaired = np.isin(found.test, _UNPAIRED)
     with np.errstate(invalid="ignore", divide="ignore"):
-        spread = np.where(unpaired, np.hypot(std_a, std_b), found.error * np.sqrt(found.n_a))
-        welch = np.nan_to_num(1 / ((std_a / spread) ** 4 + (std_b / spread) ** 4), nan=2.0)
+        apart = np.hypot(std_a, std_b)
+        welch = np.nan_to_num(1 / ((std_a / apart) ** 4 + (std_b / apart) ** 4), nan=2.0)
         paired = found.degrees / (found.n_a - 1)
+    # Without any spread the effect size is infinite, and only the test knows its error.
+    own = unpaired & ~np.isinf(found.effect_size)
+    spread = np.where(own, apart, found.error * np.sqrt(np.minimum(found.n_a, found.n_b)))
     return spread, np.where(found.test == "ttest_ind", 2.0, np.where(unpaired, welch, paired))
 
 
