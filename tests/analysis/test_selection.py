@@ -72,6 +72,15 @@ def test_no_verdict_on_the_scores_that_chose(ds):
         assert "There is no verdict on" in result.to_markdown()
 
 
+def test_no_verdict_on_other_metrics_of_the_split_that_chose(ds):
+    others = ["min:Validation/loss", "f1_val", "test_loss", "eval_loss", "value_loss"]
+    ds = ds.rename(val="val_accuracy").assign(dict.fromkeys(others, ds["test"]))
+    found = compare(select_best(ds, over="lr", on="val_accuracy")).comparisons
+    assert found.metric[found.p_value.isna()].tolist() == ["val_accuracy", *others[:2]]
+    fresh = select_best(ds, over="lr", on="val_accuracy", seeds=[0])
+    assert compare(fresh).comparisons.p_value.notna().all()
+
+
 def test_choosing_on_other_seeds_removes_the_false_wins():
     noise = np.random.default_rng(0).normal(size=(2000, 2, 20, 10))
     noise[:, 0] = noise[:, 0, :1]  # The baseline has nothing to choose from.

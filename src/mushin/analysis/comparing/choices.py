@@ -1,6 +1,7 @@
 """What `select_best` leaves on its result, so that `compare` knows which scores are used up."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,11 +14,19 @@ from mushin.core.wording import counted, some_of
 
 CHOICES = "mushin_choices"
 """An attribute of each variable: a JSON list with `over`, `on`, `seed`, `seeds` (as text),
-`candidates` and `chose` (whether this variable did) for each selection. On a variable it follows
-`ds[name]`, a slice, a new name and a save."""
+`candidates` and `chose` (whether this variable's data did) for each selection. On a variable it
+follows `ds[name]`, a slice, a new name and a save."""
 
 EDGE = "mushin_edge_"
 """Before a hyperparameter's name, a coordinate that is true where the choice is at an end."""
+
+_SPLIT = re.compile(r"(?<![a-z])(train|val|dev|eval|test)(?:id|idation|ing)?(?![a-z])")
+
+
+def same_data(metric: str, other: str) -> bool:
+    """Whether two metrics are one, or are named after one split, as `val_acc` and `val/loss`."""
+    ours, theirs = (_SPLIT.findall(name.lower()) for name in (metric, other))
+    return metric == other or (bool(ours) and ours == theirs)
 
 
 def choices_of(variable: xr.DataArray) -> list[dict[str, Any]]:
@@ -49,11 +58,11 @@ def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
                 f"{' and '.join(choice['over'])} was chosen by {bare_name(choice['on'])}, "
                 f"on {seeds} {choice['seed']}s."
             )
-    notes += [
-        f"There is no verdict on {bare_name(name)}: it made the choice, which flatters it."
-        for name in metrics
-        if chose_on(data[name])
-    ]
+    if flattered := [bare_name(name) for name in metrics if chose_on(data[name])]:
+        notes.append(
+            f"There is no verdict on {' or '.join(flattered)}: the same data made the choice, "
+            "which flatters the winner."
+        )
     return list(dict.fromkeys(notes)) + edge_notes(data)
 
 

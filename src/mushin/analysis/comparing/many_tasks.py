@@ -225,7 +225,10 @@ def across_tasks(
             f"Set `task` to one of: {', '.join(finding.groups) or '(there are none)'}."
         )
     if not finding.judged:
-        raise UsageError(f"{finding.metric!r} chose the hyperparameters. Aggregate another metric.")
+        raise UsageError(
+            f"The data behind {finding.metric!r} chose the hyperparameters. "
+            "Aggregate a metric of other data."
+        )
     if not (isinstance(resamples, int) and 100 <= resamples <= MOST_RESAMPLES):
         raise UsageError(f"resamples={resamples!r} must be from 100 to {MOST_RESAMPLES:,}.")
     tasks, samples = finding.groups[task], finding.samples

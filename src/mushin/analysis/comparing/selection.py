@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from mushin.analysis.comparing.choices import CHOICES, EDGE, choices_of, edge_notes
+from mushin.analysis.comparing.choices import CHOICES, EDGE, choices_of, edge_notes, same_data
 from mushin.analysis.comparing.scores import Reading, check_complete, metrics_in, read_scores
 from mushin.analysis.labels import cell_at, label_array, labels_of, position_of, require_dimension
 from mushin.analysis.reading.inputs import as_dataset
@@ -41,7 +41,7 @@ def select_best(
         on: The metric to choose by. `min:` or `max:` before it overrides its direction.
         seed: The dimension of the repetitions.
         seeds: Choose on these seeds, and return only the others. `compare` can then judge `on`
-            too; otherwise it gives no verdict on it.
+            too; otherwise it gives no verdict on it, nor on other metrics of its split.
         at: Where a curve is read: `"final"`, a step or `"auc"`.
         step: The dimension of curves.
         allow_incomplete: Pass over candidates with failed or missing cells.
@@ -75,7 +75,7 @@ def select_best(
         "candidates": int(np.prod([dataset.sizes[dim] for dim in searched])),
     }
     for name in list(best.data_vars):
-        choices = [*choices_of(best[name]), record | {"chose": name == metric}]
+        choices = [*choices_of(best[name]), record | {"chose": same_data(str(name), metric)}]
         best[name] = best[name].assign_attrs({CHOICES: json.dumps(choices)})
     for dim in searched:
         labels = labels_of(dataset, dim)
