@@ -453,6 +453,18 @@ def test_a_table_in_which_every_run_diverged_is_not_read_earlier():
         compare(pd.DataFrame(rows))
 
 
+def test_a_run_that_diverged_between_the_usual_steps_is_not_read_earlier():
+    rows = [
+        {"method": m, "seed": s, "step": t, "accuracy": 0.9, "loss": s + 1 / t}
+        for m in "ab"
+        for s in (0, 1)
+        for t in (100, 200, 300)
+    ]
+    rows[-2:] = [{"method": "b", "seed": 1, "step": 137, "accuracy": 0.1, "loss": np.nan}]
+    with pytest.raises(UsageError, match=r"'loss' .* method='b', seed=1 \(nan\)"):
+        compare(pd.DataFrame(rows[::-1]))
+
+
 def stops_early(method, seed, diverges=False):
     steps = 2 if (method, seed) == ("a", 1) else 4
     rows = [{"step": step, "loss": len(method) + seed**2 - step / 10} for step in range(steps)]

@@ -86,7 +86,7 @@ def frame_to_dataset(
         columns = {str(name): own[long[1]] for name, own in frame.groupby(long[0], sort=False)}
     else:
         columns = {name: frame[name] for name in rest if _has_number(frame[name])}
-        columns = _without_unscheduled(columns, frame[step]) if step in keys else columns
+        columns = _without_unscheduled(columns, frame[keys], step) if step in keys else columns
     defaults = {STATUS: COMPLETED, CODE: ""}
     carried = {name: frame[name].fillna(value) for name, value in defaults.items() if name in frame}
     dataset = pivot({key: frame[key] for key in keys}, columns, carried, step=step)
@@ -181,21 +181,29 @@ def _require_unique(frame: pd.DataFrame, keys: Sequence[str]) -> None:
 
 
 def _without_unscheduled(
-    columns: Mapping[str, pd.Series], steps: pd.Series
+    columns: Mapping[str, pd.Series], keys: pd.DataFrame, step: str
 ) -> dict[str, pd.Series]:
     """Drop a metric's gaps at steps where no run has it, as it is logged less often than others."""
-    logged = {name: steps.map(_schedule(own, steps)).astype(bool) for name, own in columns.items()}
-    row_has_a_use = pd.DataFrame(columns).notna().any(axis=1)
-    return {name: own[logged[name] | ~row_has_a_use] for name, own in columns.items()}
+    if not any(own.hasnans for own in columns.values()):
+        return dict(columns)
+    if pd.api.types.is_numeric_dtype(keys[step].infer_objects()):
+        keys = keys.sort_values(step)
+    runs = keys.groupby([key for key in keys if key != step], dropna=False, sort=False).ngroup()
+    known = pd.DataFrame(columns).notna().loc[keys.index]
+    empty_row = ~known.any(axis=1)
+    return {
+        name: own[empty_row | _due(known[name], runs, keys[step])] for name, own in columns.items()
+    }
 
 
-def _schedule(column: pd.Series, steps: pd.Series) -> pd.Series:
-    """For each step, whether the metric was due at it."""
-    due = column.notna().groupby(steps).any()
-    *gaps, tail = np.diff([-1, *np.flatnonzero(due), len(due)])
-    if tail > max(gaps):  # It fell silent for longer than ever before: the runs may have diverged.
-        due.iloc[len(due) - tail + 1 :] = True
-    return due
+def _due(known: pd.Series, runs: pd.Series, steps: pd.Series) -> pd.Series:
+    """For rows in the order of their steps, whether a metric that is `known` in some was due."""
+    due = known.groupby(steps, sort=False).transform("any")
+    so_far = known.groupby(runs).cumsum()
+    after_last = so_far == so_far.groupby(runs).transform("max")
+    silence = (~due).groupby([runs, so_far]).transform("sum")
+    # A run that falls silent for longer than any did between two values may have diverged.
+    return due | (after_last & (so_far > 0) & (silence > silence.mask(after_last, 0).max()))
 
 
 def _pooled_notes(
