@@ -3,7 +3,6 @@
 import argparse
 import io
 import os
-import re
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
@@ -11,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from mushin.analysis.advice import as_options
 from mushin.core.errors import MushinError, UsageError
 from mushin.core.wording import printable
 
@@ -61,30 +61,12 @@ def in_own_words(suffix: str = "") -> Iterator[None]:
         try:
             yield
         except MushinError as error:
-            raise UsageError(_with_flags(str(error), suffix)) from error
+            raise UsageError(as_options(str(error), suffix)) from error
         except OSError as error:
             raise UsageError(f"Cannot use {error.filename}: {error.strerror}.") from error
         finally:
             for message in dict.fromkeys(str(each.message) for each in caught):
-                print(f"warning: {printable(_with_flags(message, suffix))}", file=sys.stderr)
-
-
-def _with_flags(message: str, suffix: str) -> str:
-    for pattern, flags in (
-        (r"load\(path, (run=\d+)\)", r"\1"),
-        (r"load\(path, where=\{'lr': 0.1\}\)", f"--where{suffix} lr=0.1"),
-        (r"^where=\{.*\} does", f"--where{suffix} does"),
-        (r"run= and where= choose", f"--run{suffix} chooses"),
-        (r"(?<![\w-])run=(?=[\d'])", f"--run{suffix} "),
-        (r"`(by|over|step|dims|metrics|reference|decimal|x)`", r"--\1"),
-        (r"nan_policy='(\w+)'", r"--nan-policy \1"),
-        ("allow_incomplete=True", "--allow-incomplete"),
-        ("over=None", "--over none"),
-        (r"with ds\.mushin\.sel\((.*)=\.\.\.\), or keep the best .*", r"with --where \1=VALUE."),
-        (r"\bat=('[^']*')", r"--at \1"),
-    ):
-        message = re.sub(pattern, flags, message)
-    return message
+                print(f"warning: {printable(as_options(message, suffix))}", file=sys.stderr)
 
 
 def save_figure(draw: Callable[[], Any], path: Path) -> None:

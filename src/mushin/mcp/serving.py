@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import re
 import threading
 import warnings
 from collections.abc import Callable
@@ -14,6 +13,7 @@ from mcp.server import MCPServer
 from mcp.server.mcpserver.exceptions import ToolError
 from mcp.types import ToolAnnotations
 
+from mushin.analysis.advice import as_arguments
 from mushin.core.errors import MushinError
 from mushin.core.wording import did_you_mean
 from mushin.mcp.replies import Reply, written
@@ -72,27 +72,11 @@ def _served(tool: Callable[..., Reply], root: Root) -> Callable[..., str]:
             try:
                 fields, page = tool(**arguments)
                 told = [str(each.message) for each in caught if each.category is UserWarning]
-                told = [_as_arguments(text) for text in dict.fromkeys(told)]
+                told = [as_arguments(text) for text in dict.fromkeys(told)]
                 return written(fields | ({"warnings": told} if told else {}), page)
             except (MushinError, OSError) as error:
-                message = _as_arguments(str(error))
+                message = as_arguments(str(error))
                 cut = " [cut]" * (len(message) > _LONGEST_ERROR)
                 raise ToolError(message[:_LONGEST_ERROR] + cut) from error
 
     return served
-
-
-def _as_arguments(message: str) -> str:
-    """The library's advice, spelled as a tool's arguments."""
-    for pattern, arguments in (
-        (r"load\(path, run=(\d+)\)", r'{"run": \1}'),
-        (r"load\(path, where=\{'lr': 0.1\}\)", '{"where": {"lr": 0.1}}'),
-        (r"^where=\{.*\} does", "`where` does"),
-        (r"run= and where= choose", "`run` chooses"),
-        (r"(?m)^  run=(\d+):", r'  {"run": \1}:'),
-        (r"Finish them with run\(.*?\), or select a complete slice", "`where` can leave them out"),
-        (r"allow_incomplete=True", '{"allow_incomplete": true}'),
-        (r"nan_policy='(\w+)'", r'{"nan_policy": "\1"}'),
-    ):
-        message = re.sub(pattern, arguments, message)
-    return message
