@@ -1,8 +1,13 @@
+import functools
+import multiprocessing
 import os
 import signal
 import threading
+import time
+from pathlib import Path
 
 import numpy as np
+import psutil
 import pytest
 import xarray as xr
 
@@ -42,6 +47,42 @@ def test_a_dead_worker_costs_only_the_cell_that_killed_it():
     assert sorted(np.loadtxt("calls")) == list(range(400))
     with pytest.raises(LaunchError, match="worker died"):
         task.run(seed=multirun([150]), on_error="raise")
+
+
+def test_a_worker_that_holds_a_data_set_goes_on(monkeypatch):
+    monkeypatch.setenv("LOKY_MAX_MEMORY_LEAK_SIZE", "1e7")  # Past it, loky replaces a process.
+
+    @functools.cache
+    def data():
+        return np.ones(4_000_000)
+
+    @mushin.sweep(workers=2)
+    def task(seed):
+        time.sleep(0.55)
+        return {"x": data()[seed], "pid": os.getpid()}
+
+    ds = task.run(seed=multirun(range(6)))
+    assert ds["x"].sum() == 6
+    assert len(set(ds["pid"].values)) <= 2
+
+
+def test_a_dead_worker_is_noticed_and_leaves_none_of_its_own_processes(project):
+    @mushin.sweep(workers=2)
+    def task(seed):
+        loader = multiprocessing.get_context("fork").Process(target=time.sleep, args=(600,))
+        loader.start()
+        Path("pid").write_text(str(loader.pid))
+        os._exit(3)
+
+    def is_gone():
+        try:
+            return psutil.Process(int(Path("pid").read_text())).status() == psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return True
+
+    with pytest.raises(LaunchError, match="worker died: exit code 3"):
+        task.run(seed=0)
+    project.wait_until(is_gone)
 
 
 def test_a_failure_stops_the_others_and_brings_the_users_traceback():
@@ -150,7 +191,6 @@ def test_workers_share_the_cores_between_their_thread_pools():
 def test_xla_keeps_to_a_workers_share_of_the_cores(monkeypatch):
     def busy_threads(seed):
         import jax
-        import psutil
 
         def seconds():
             return {each.id: each.user_time for each in psutil.Process().threads()}

@@ -1,28 +1,28 @@
 """`workers=N`: warm processes on this machine, fed batches sized to the cells' duration."""
 
+import contextlib
 import math
 import os
-import re
 import signal
-import threading
+import subprocess
+import sys
 import time
 from collections import deque
-from concurrent.futures import FIRST_COMPLETED, Future, wait
-from contextlib import ExitStack
-from typing import Any
+from multiprocessing.connection import Pipe, wait
 
-from loky import BrokenProcessPool, ProcessPoolExecutor, cpu_count
+from loky import cpu_count
 
 from mushin.core.errors import LaunchError
 from mushin.core.grid import Cells
 from mushin.engine.environment import gpu_names
 from mushin.engine.job import Job, Report
-from mushin.engine.launchers.batch import BatchRunner, Outcome
+from mushin.engine.launchers.batch import Outcome
 from mushin.engine.launchers.ledger import Ledger
 from mushin.engine.launchers.parcel import Parcel
 from mushin.store.journal import JournalWriter
 
 _BATCH_SECONDS = 0.2
+_EXIT_SECONDS = 5.0
 _THREAD_LIMITS = (
     "OMP_NUM_THREADS",
     "OPENBLAS_NUM_THREADS",
@@ -31,6 +31,14 @@ _THREAD_LIMITS = (
     "NUMEXPR_NUM_THREADS",
     "NPROC",  # XLA's
 )
+_START = """\
+import sys
+from multiprocessing.connection import Connection
+line = Connection(int(sys.argv[1]))
+sys.path[:], sys.argv[:], driver = line.recv()
+from mushin.engine.launchers.worker_process import serve
+serve(line, driver)
+"""
 
 
 def run_on_workers(job: Job, parcel: Parcel, cells: Cells, report: Report, count: int) -> None:
@@ -40,27 +48,34 @@ def run_on_workers(job: Job, parcel: Parcel, cells: Cells, report: Report, count
     ledger = Ledger(job.run, report)
     # Each process compiles a traced task once, and runs large chunks fastest.
     least = math.ceil(len(cells) / count) if job.jit else 1
-    with ExitStack() as cleanup:
+    with contextlib.ExitStack() as cleanup:
         cleanup.callback(ledger.read)
         journal = cleanup.enter_context(JournalWriter(job.run.path))
-        workers = [_Worker(parcel, worker_environment(number, count)) for number in range(count)]
-        for worker in workers:
+
+        def start(number: int) -> _Worker:
+            worker = _Worker(number, count)
             cleanup.callback(worker.stop)
-        busy: dict[Future[Any], _Worker] = {worker.start(): worker for worker in workers}
+            return worker
+
+        busy = [start(number) for number in range(count)]
+        for worker in busy:
+            worker.send(parcel)
         while busy:
-            for future in wait(busy, timeout=_BATCH_SECONDS, return_when=FIRST_COMPLETED).done:
-                worker = busy.pop(future)
-                try:
-                    worker.finish(future.result())
-                except BrokenProcessPool as error:
-                    queue.appendleft(worker.bury(job, error, journal, ledger))
-                    busy[worker.start()] = worker
+            wait([worker.line for worker in busy], timeout=_BATCH_SECONDS)
+            for worker in [each for each in busy if each.has_news()]:
+                if not worker.finish():
+                    queue.appendleft(worker.bury(job, journal, ledger))
+                    busy.remove(worker)
+                    if any(map(len, queue)):
+                        busy.append(start(worker.number))
+                        busy[-1].send(parcel)
                     continue
                 batch = _take(queue, least, worker.batch_size, count)
                 if len(batch) and time.time() <= job.deadline:
-                    busy[worker.submit(batch)] = worker
+                    worker.submit(batch)
                 else:
-                    busy |= worker.retire()
+                    worker.retire()
+                    busy.remove(worker)
             ledger.read_if_due()
 
 
@@ -86,48 +101,63 @@ def worker_environment(number: int, count: int) -> dict[str, str]:
 
 
 class _Worker:
-    """One process, in a pool of its own: a pool that loses a process fails all that it holds."""
+    """One process. A pool fails all its work with one, and loky's replace one that grows."""
 
-    def __init__(self, parcel: Parcel, environment: dict[str, str]) -> None:
+    def __init__(self, number: int, count: int) -> None:
+        self.number = number
         self.batch_size = 1
-        self._parcel = parcel
-        self._environment = environment
-        self._pool: Any = None
-        self._batch: Any = None
+        self.line, theirs = Pipe()
+        self._batch: Cells | None = None
         self._retired = False
+        flags = subprocess._args_from_interpreter_flags()  # type: ignore[attr-defined]
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, *flags, "-PXfaulthandler", "-c", _START, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env=os.environ | worker_environment(number, count),
+                process_group=0,  # Ctrl-C is the driver's, which ends all that the cells started.
+            )
+        self.send((sys.path, sys.argv, os.getpid()))
 
-    def start(self) -> Future[Any]:
-        self._pool = ProcessPoolExecutor(
-            1, initializer=_follow_driver, initargs=(os.getpid(),), env=self._environment
-        )
-        self._batch = None
-        future: Future[Any] = self._pool.submit(_open, self._parcel)
-        return future
+    def send(self, message: object) -> None:
+        with contextlib.suppress(ConnectionError):  # `finish` finds that it has died.
+            self.line.send(message)
 
-    def submit(self, batch: Cells) -> Future[Any]:
+    def submit(self, batch: Cells) -> None:
         self._batch = batch
-        future: Future[Any] = self._pool.submit(_run, batch.tolist())
-        return future
+        self.send(batch.tolist())
 
-    def finish(self, outcome: Outcome | None) -> None:
+    def has_news(self) -> bool:
+        # A process that a cell forked keeps the line of a dead worker open.
+        return self.line.poll() or self._process.poll() is not None
+
+    def finish(self) -> bool:
+        """Take in the answer to the last message; false if the process died instead."""
+        try:
+            outcome: Outcome | None = self.line.recv() if self.line.poll() else None
+        except (EOFError, OSError):
+            outcome = None
+        if outcome is None:
+            return False
         self._batch = None
-        if outcome is not None:
-            outcome.raise_if_stopped()
-            done = outcome.completed + outcome.failed
-            fitting = _BATCH_SECONDS * done / max(outcome.seconds, 1e-6)
-            self.batch_size = max(1, int(min(fitting, 8 * self.batch_size)))
+        outcome.raise_if_stopped()
+        fitting = _BATCH_SECONDS * (outcome.completed + outcome.failed) / max(outcome.seconds, 1e-6)
+        self.batch_size = max(1, int(min(fitting, 8 * self.batch_size)))
+        return True
 
-    def retire(self) -> dict[Future[Any], "_Worker"]:
-        """Have the journal closed, once."""
-        retired, self._retired = self._retired, True
-        return {} if retired else {self._pool.submit(_close): self}
+    def retire(self) -> None:
+        self._retired = True
+        self.send(None)
 
-    def bury(self, job: Job, error: Exception, journal: JournalWriter, ledger: Ledger) -> Cells:
+    def bury(self, job: Job, journal: JournalWriter, ledger: Ledger) -> Cells:
         """Record the cell that the process died in as failed, and return the cells after it."""
-        cause = _cause_of_death(error)
-        if self._batch is None:
-            raise LaunchError(f"A worker died outside any cell: {cause}.") from error
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)  # Python closes the line before it exits.
         self.stop()
+        cause = _cause_of_death(self._process.returncode)
+        if self._batch is None:
+            raise LaunchError(f"A worker died outside any cell: {cause}.")
         ledger.read()
         left = ledger.unrecorded(self._batch)
         if len(left):
@@ -135,43 +165,21 @@ class _Worker:
         return left[1:]
 
     def stop(self) -> None:
-        if self._pool is not None:
-            self._pool.shutdown(kill_workers=not self._retired)
+        """Wait for a retired process to exit. Kill any other, and those that it started."""
+        if self.line.closed:
+            return
+        with self.line:
+            try:
+                if self._retired:
+                    self._process.wait()
+            finally:
+                if not self._retired or self._process.returncode is None:
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(self._process.pid, signal.SIGKILL)
+                self._process.wait()
 
 
-def _cause_of_death(error: Exception) -> str:
-    code = re.search(r"exit codes of the workers are \{(.*?)\}", str(error))
-    if code is None:
-        return str(error)
-    return code[1] + (", as when memory runs out" if "SIGKILL" in code[1] else "")
-
-
-# The rest runs in the worker.
-
-_runner: BatchRunner
-
-
-def _follow_driver(driver: int) -> None:
-    """Leave Ctrl-C to the driver, and end with it, however it ends."""
-
-    def watch() -> None:
-        while os.getppid() == driver:
-            time.sleep(0.2)
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, lambda *_: None)  # `SIG_IGN` would pass to the task's children.
-    threading.Thread(target=watch, daemon=True).start()
-
-
-def _open(parcel: Parcel) -> None:
-    global _runner
-    job = parcel.open()
-    _runner = BatchRunner(job, JournalWriter(job.run.path))
-
-
-def _run(cells: list[int]) -> Outcome:
-    return _runner.run(cells)
-
-
-def _close() -> None:
-    _runner.close()
+def _cause_of_death(code: int) -> str:
+    if code == -signal.SIGKILL:
+        return "it was killed, as when memory runs out"
+    return f"exit code {code}" if code >= 0 else f"signal {-code} ({signal.strsignal(-code)})"
