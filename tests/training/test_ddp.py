@@ -117,3 +117,12 @@ def test_mistakes_are_named(project):
     uneven = "from mushin.training.ddp import *; HydraDDP().shard({'x': np.zeros(6)})"
     done = project.run("-c", uneven, code=1, env=os.environ | {"JAX_NUM_CPU_DEVICES": "4"})
     assert "batch['x'] has 6 examples, which 4 devices cannot share" in done.stderr
+
+
+def test_each_rank_keeps_to_its_own_gpu_when_the_driver_has_imported_jax():
+    @mushin.sweep(launcher="submitit_local")
+    def task(seed):
+        return {"gpus": jax.config.values["jax_cuda_visible_devices"]}
+
+    ds = task.run(seed=0, launcher_config={"tasks_per_node": 2, "gpus_per_node": 2})
+    assert ds["gpus"].item() == "0"

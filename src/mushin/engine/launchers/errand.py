@@ -29,9 +29,9 @@ class _Closed(BaseException):
     """The driver ended the run. A task's `except Exception` must not see this."""
 
 
-def open_job(desk: Desk) -> Job:
+def open_job(desk: Desk, start_jax: Callable[[], None] | None = None) -> Job:
     """Set this process up for the run at `desk`."""
-    job = desk.parcel().open()
+    job = desk.parcel().open(start_jax)
     if not Path(job.start_dir).is_dir():
         raise LaunchError(
             f"A job on {os.uname().nodename} cannot see {job.start_dir}, where the sweep was "

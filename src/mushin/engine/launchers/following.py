@@ -29,17 +29,6 @@ def leave(code: int = 1) -> NoReturn:
     os._exit(code)
 
 
-def open_with(desk: Desk, team: Team) -> Job:
-    """Set this process up as one of `team`."""
-    # Opening the parcel may make arrays, after which JAX can no longer join the others.
-    if not desk.parcel().jax_config:
-        return open_job(desk)
-    team.start_jax()
-    job = open_job(desk)
-    team.start_jax()  # The parcel put the driver's settings in place of the team's.
-    return job
-
-
 def arguments_with(job: Job, cell: int, point: Resume) -> dict[str, Any]:
     """A cell's arguments, with the folder and the checkpoint that rank 0 chose."""
     return job.arguments(cell) | ({RESUME_PARAMETER: point} if job.takes_resume else {})
@@ -52,7 +41,7 @@ def follow(desk: Desk, team: Team) -> None:
     threading.Thread(target=_listen, args=(line, orders), daemon=True).start()
     messenger: Any = _Messenger(line)
     try:
-        job = open_with(desk, team)
+        job = open_job(desk, team.start_jax)
     except Exception as error:
         messenger.send((desk.scrubber()(f"{type(error).__name__}: {error}"), ""))
     shadow = _Shadow(job)

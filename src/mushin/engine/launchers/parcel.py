@@ -6,7 +6,7 @@ import importlib
 import os
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import Enum
 from types import FunctionType, ModuleType
@@ -71,11 +71,18 @@ class Parcel:
         variables = {name: os.environ[name] for name in names if not is_secret_variable(name)}
         return dataclasses.replace(self, environment=variables)
 
-    def open(self) -> Job:
-        """Set this process up, and return the job."""
+    def open(self, start_jax: Callable[[], None] | None = None) -> Job:
+        """Set this process up, and return the job.
+
+        Args:
+            start_jax: Called if the driver has JAX: after its settings are applied, which would
+                undo any that this makes, and before anything is loaded that may make an array.
+        """
         sys.path[:] = [*self.paths, *(path for path in sys.path if path not in self.paths)]
         _set_up_environment(self.environment)
         _set_up_jax(self.jax_config)
+        if start_jax and self.jax_config:
+            start_jax()
         if self.torch_dtype or "torch" in sys.modules:
             torch = importlib.import_module("torch")
             torch.set_default_dtype(getattr(torch, self.torch_dtype or "float32"))

@@ -19,8 +19,8 @@ from mushin.engine.cells import Resume, running_cell
 from mushin.engine.job import Job
 from mushin.engine.launchers.batch import BatchRunner, Outcome, RemoteTraceback, sendable
 from mushin.engine.launchers.desk import Desk, Loss
-from mushin.engine.launchers.errand import run_errand
-from mushin.engine.launchers.following import arguments_with, follow, leave, open_with
+from mushin.engine.launchers.errand import open_job, run_errand
+from mushin.engine.launchers.following import arguments_with, follow, leave
 from mushin.engine.launchers.team import Place, Team, assemble
 from mushin.store.journal import JournalWriter
 
@@ -68,7 +68,7 @@ class _Leader:
         return outcome
 
     def _open(self, desk: Desk, journal: str) -> BatchRunner:
-        self._job = open_with(desk, self._team)
+        self._job = open_job(desk, self._team.start_jax)
         self._journal = JournalWriter(desk.run_path, journal)
         job = dataclasses.replace(self._job, arguments=self._announce, takes_resume=False)
         return BatchRunner(job, self, cache=False)  # type: ignore[arg-type]
