@@ -55,6 +55,20 @@ def test_a_choice_at_the_edge_is_said(ds):
     assert "edge of its grid" in compare(best).to_markdown()
 
 
+def test_the_edge_is_that_of_each_methods_own_grid(ds):
+    rows = ds.to_dataframe().reset_index().query("method == 'b' or lr >= 0.01")
+    with pytest.warns(UserWarning, match=r"edge of its grid: 0.01 for method='a'\."):
+        best = select_best(rows, over="lr", on="val")
+    assert "The best of 3 to 4 settings" in " ".join(compare(best).notes)
+
+
+def test_the_step_can_be_chosen_too(ds):
+    ds["val"][..., 1] *= 3
+    best = select_best(ds, over=["lr", "step"], on="val")
+    assert (best["lr"].values.tolist(), best["step"].values.tolist()) == ([0.01, 0.1], [1, 1])
+    assert compare(best).summary()["mean"][2:].tolist() == pytest.approx([1, 4], abs=0.01)
+
+
 def test_no_verdict_on_the_scores_that_chose(ds):
     best = select_best(ds, over="lr", on="val")
     assert compare(best).comparisons[["significant", "test"]].values.tolist() == [

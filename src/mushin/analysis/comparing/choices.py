@@ -14,8 +14,8 @@ from mushin.core.wording import counted, some_of
 
 CHOICES = "mushin_choices"
 """An attribute of each variable: a JSON list with `over`, `on`, `seed`, `seeds` (as text),
-`candidates` and `chose` (whether this variable's data did) for each selection. On a variable it
-follows `ds[name]`, a slice, a new name and a save."""
+`candidates` (the fewest and the most) and `chose` (whether this variable's data did) for each
+selection. On a variable it follows `ds[name]`, a slice, a new name and a save."""
 
 EDGE = "mushin_edge_"
 """Before a hyperparameter's name, a coordinate that is true where the choice is at an end."""
@@ -53,8 +53,9 @@ def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
     for name in metrics:
         for choice in choices_of(data[name]):
             seeds = "the same" if _overlaps(data[name], choice) else "other"
+            fewest, most = choice["candidates"]
             notes.append(
-                f"The best of {counted(choice['candidates'], 'setting')} of "
+                f"The best of {f'{fewest} to ' * (fewest < most)}{counted(most, 'setting')} of "
                 f"{' and '.join(choice['over'])} was chosen by {bare_name(choice['on'])}, "
                 f"on {seeds} {choice['seed']}s."
             )

@@ -1,7 +1,6 @@
 """Choose each method's hyperparameters."""
 
 import json
-import math
 import warnings
 from collections.abc import Hashable, Sequence
 from typing import Any
@@ -16,6 +15,7 @@ from mushin.analysis.reading.inputs import as_dataset
 from mushin.core.direction import direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import FAILED, MISSING, STATUS, STEP
+from mushin.stats.estimates import Counts, Flags
 
 
 def select_best(
@@ -37,7 +37,7 @@ def select_best(
 
     Args:
         data: A Dataset, or a tidy DataFrame with a `method` column.
-        over: The hyperparameter, or several to choose together.
+        over: The hyperparameter, or several to choose together. `step` may be one.
         on: The metric to choose by. `min:` or `max:` before it overrides its direction.
         seed: The dimension of the repetitions.
         seeds: Choose on these seeds, and return only the others. `compare` can then judge `on`
@@ -64,15 +64,16 @@ def select_best(
     choosing, kept = _split(dataset, seed, seeds)
     check_complete(choosing, allow_incomplete=allow_incomplete)
     sign = 1 if (stated_direction(on) or direction_of(metric)) == "max" else -1
-    merit = sign * _merit(choosing, metric, Reading(seed, at, step, "omit"), searched)
-    picks = _picks(merit, searched, metric)
-    best = kept.isel(picks)
+    reading = Reading(seed, at, "" if step in searched else step, "omit")
+    merit, tried = _merit(choosing, metric, reading, searched)
+    picks = _picks(sign * merit, searched, metric)
+    best, counts = kept.isel(picks), tried.sum(searched)
     record = {
         "over": searched,
         "on": metric,
         "seed": seed,
         "seeds": [str(label) for label in labels_of(choosing, seed)],
-        "candidates": int(np.prod([dataset.sizes[dim] for dim in searched])),
+        "candidates": [int(counts.min()), int(counts.max())],
     }
     for name in list(best.data_vars):
         choices = [*choices_of(best[name]), record | {"chose": same_data(str(name), metric)}]
@@ -80,7 +81,8 @@ def select_best(
     for dim in searched:
         labels = labels_of(dataset, dim)
         best.coords[dim] = picks[dim].copy(data=label_array(labels)[picks[dim].values])
-        best.coords[EDGE + dim] = picks[dim].copy(data=_edges(labels)[picks[dim].values])
+        grids = tried.any(set(searched) - {dim}).transpose(*picks[dim].dims, dim).values
+        best.coords[EDGE + dim] = picks[dim].copy(data=_at_edge(labels, picks[dim].values, grids))
     for note in edge_notes(best):
         warnings.warn(f"{note} Widen the grid: the best may lie beyond it.", stacklevel=2)
     return best.transpose(*(dim for dim in dataset.dims if dim in best.dims), ...)
@@ -111,12 +113,18 @@ def _split(
     return data.isel({seed: chosen}), data.drop_isel({seed: chosen})
 
 
-def _merit(data: xr.Dataset, metric: str, reading: Reading, searched: list[str]) -> xr.DataArray:
-    """Each candidate's mean; NaN unless all its runs have a score, as survivors would flatter."""
+def _merit(
+    data: xr.Dataset, metric: str, reading: Reading, searched: list[str]
+) -> tuple[xr.DataArray, xr.Variable]:
+    """Each candidate's mean, and whether it was tried: methods may have grids of their own.
+
+    The mean is NaN unless all its runs have a score, as survivors would flatter it.
+    """
     scores = read_scores(data, metric, reading)
     unfit = xr.Variable(scores.values.dims, scores.broken) | _unfinished(data)
     merit = scores.values.sum(reading.over) / scores.values.count(reading.over)
-    return merit.where(~unfit.any(reading.over)).transpose(..., *searched)
+    tried = (unfit | scores.values.variable.notnull()).any(reading.over)
+    return merit.where(~unfit.any(reading.over)).transpose(..., *searched), tried
 
 
 def _unfinished(data: xr.Dataset) -> xr.Variable:
@@ -140,10 +148,11 @@ def _picks(merit: xr.DataArray, searched: list[str], metric: str) -> dict[Hashab
     return {dim: xr.Variable(kept, place) for dim, place in zip(searched, places, strict=True)}
 
 
-def _edges(labels: Sequence[Any]) -> np.ndarray:
-    numbers = [x for x in labels if type(x) in (int, float) and math.isfinite(x)]
-    if len(numbers) < 2:
-        return np.zeros(len(labels), dtype=bool)
+def _at_edge(labels: Sequence[Any], picks: Counts, tried: Flags) -> Flags:
+    """Whether each pick is the least or the greatest of the numbers that were `tried` beside it."""
+    numbers = np.array([x if type(x) in (int, float) else np.nan for x in labels], float)
+    grids = np.where(tried & np.isfinite(numbers), numbers, np.nan)
+    low, high = np.fmin.reduce(grids, axis=-1), np.fmax.reduce(grids, axis=-1)
     # A grid that starts at 0, as of dropout or weight decay, cannot be widened downwards.
-    ends = [max(numbers)] if min(numbers) == 0 else [min(numbers), max(numbers)]
-    return np.array([type(label) is not bool and label in ends for label in labels])
+    at_an_end = (numbers[picks] == high) | ((numbers[picks] == low) & (low != 0))
+    return np.asarray(at_an_end & (low < high))
