@@ -164,7 +164,8 @@ class Means:
     def _read(self, name: str) -> Numbers:
         over, data = self.over or _ONE_RUN, self.data
         if over not in data[name].dims:
-            data = data.assign({name: data[name].expand_dims({over: data.sizes.get(over, 1)})})
+            sizes = {**data[name].sizes, over: data.sizes.get(over, 1)}
+            data = data.assign({name: data[name].variable.set_dims(sizes)})
         step = STEP if self._is_curve(name) else ""
         scores = read_scores(data, name, Reading(over, self.at, step, "omit"))
         n, mean, std = moments(self._by_row(scores.values.variable))

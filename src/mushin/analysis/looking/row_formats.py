@@ -1,10 +1,10 @@
 """A sweep's rows as the records of JSON, and as the flat columns of a CSV."""
 
 import csv
-import io
 import itertools
 import json
 from collections.abc import Iterable, Iterator, Mapping
+from types import SimpleNamespace
 from typing import Any
 
 import msgspec
@@ -70,15 +70,14 @@ def csv_of(means: Means, rows: Counts) -> str:
 
     It has every digit, and no text that a spreadsheet would run.
     """
-    columns: list[tuple[str, list[Any]]] = []
+    columns: list[tuple[str, list[str]]] = []
     for dim, positions in means.positions(rows).items():
-        texts = objects([spreadsheet(text) for text in label_texts(means.labels[dim])])
-        columns.append((dim, texts[positions].tolist()))
-    columns += [(state, own[rows].tolist()) for state, own in means.counts.items()]
+        columns.append((dim, objects(_fields(label_texts(means.labels[dim])))[positions].tolist()))
+    columns += [(state, _texts(own[rows])) for state, own in means.counts.items()]
     for name in means.names:
         if (found := means.numbers(name)) is None:
             values = means.distinct(name, rows)
-            columns.append((name, [spreadsheet("; ".join(map(str, own))) for own in values]))
+            columns.append((name, _fields("; ".join(map(str, own)) for own in values)))
         elif means.over is None:
             numbers = _texts(found.mean[rows])
             for at in np.flatnonzero(found.not_finite[rows]):
@@ -88,17 +87,21 @@ def csv_of(means: Means, rows: Counts) -> str:
             columns += [
                 (f"{name}_mean", _texts(found.mean[rows])),
                 (f"{name}_std", _texts(found.std[rows])),
-                (f"{name}_n", found.n[rows].tolist()),
-                (f"{name}_not_finite", found.not_finite[rows].tolist()),
+                (f"{name}_n", _texts(found.n[rows])),
+                (f"{name}_not_finite", _texts(found.not_finite[rows])),
             ]
-    text = io.StringIO()
-    writer = csv.writer(text, lineterminator="\n")
-    writer.writerow(spreadsheet(name) for name, _ in columns)
-    writer.writerows(zip(*(values for _, values in columns), strict=True))
-    return text.getvalue()
+    lines = map(",".join, zip(*(values for _, values in columns), strict=True))
+    return "\n".join([",".join(_fields(name for name, _ in columns)), *lines, ""])
 
 
-def _texts(numbers: Floats) -> list[str]:
+def _fields(texts: Iterable[str]) -> list[str]:
+    """Texts as CSV fields. Quoting a label once is far quicker than writing each row with `csv`."""
+    fields: list[str] = []
+    csv.writer(SimpleNamespace(write=fields.append)).writerows([spreadsheet(x), ""] for x in texts)
+    return [field.removesuffix(",\r\n") for field in fields]
+
+
+def _texts(numbers: Floats | Counts) -> list[str]:
     """Every digit, several times quicker than `repr`; empty where there is no finite number."""
     listed = msgspec.json.encode(numbers.tolist()).decode()[1:-1]
     return listed.replace("null", "").split(",")[: len(numbers)]
