@@ -45,10 +45,11 @@ def mushin(capsys, monkeypatch):
 
 
 def test_ls_shows_date_grid_progress_and_tags(mushin):
+    before = time.strftime("%Y-%m-%d")
     run(tags=["paper"], notes="first\x1b[2J try")
     run("outputs/b", seed=0)
     _, _, first, second = mushin("ls").splitlines()
-    assert first.startswith(time.strftime("%Y-%m-%d"))
+    assert first.startswith((before, time.strftime("%Y-%m-%d")))
     for part in ("outputs/a", "method(2) × lr(2) × seed(3)", "10/12, 2 failed", "paper"):
         assert part in first
     assert "outputs/b" in second
