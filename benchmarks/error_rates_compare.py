@@ -39,6 +39,39 @@ def two_methods():
             print(f"| {case} | `{test}` | {found.significant.mean():.1%} | {covered.mean():.1%} |")
 
 
+def coarse_scores():
+    rng = np.random.default_rng(1)
+    print("\n| Two equal methods | 2 seeds | 3 | 4 | 5 |\n|---|---|---|---|---|")
+    draws = {
+        "accuracy on 100 items, binomial": lambda size: rng.binomial(100, 0.9, size) / 100,
+        "accuracy on 100 items, spread of 1 item": lambda size: (
+            rng.normal(90, 1, size).round() / 100
+        ),
+        "the same on 300 items, saved with 4 decimals": lambda size: (
+            rng.normal(270, 1, size).round() / 300
+        ).round(4),
+        "solved or not, at even odds": lambda size: rng.integers(2, size=size),
+    }
+    for case, draw in draws.items():
+        rates = []
+        for seeds in (2, 3, 4, 5):
+            data = trials_of(draw((12 * TRIALS, 2, seeds)), "method", "seed")
+            p = compare(data, correction="none").comparisons.p_value.to_numpy()
+            tables = p.reshape(TRIALS, 12).min(axis=1) <= 0.05 / 12  # Holm's first step.
+            rates.append(f"{(p <= 0.05).mean():.1%} / {tables.mean():.1%}")
+        print(f"| {case} | {' | '.join(rates)} |")
+
+
+def lopsided_designs():
+    values = np.random.default_rng(2).normal(size=(TRIALS, 2, 10))
+    for seeds in (3, 2):
+        values[:, 0, seeds:] = np.nan
+        result = compare(trials_of(values, "method", "seed"), correction="none", nan_policy="omit")
+        print(
+            f"Welch's test, {seeds} seeds against 10: {result.comparisons.significant.mean():.1%}"
+        )
+
+
 def whole_table():
     alarms = {"holm": 0, "none": 0}
     for values in rng.normal(size=(2000, 3, 4, 5)):
@@ -85,6 +118,8 @@ def many_tasks():
 
 
 two_methods()
+coarse_scores()
+lopsided_designs()
 whole_table()
 selection()
 many_tasks()
