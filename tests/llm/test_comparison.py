@@ -1,6 +1,7 @@
 import gc
 import random
 import weakref
+from functools import partial
 from operator import eq
 
 import jiwer
@@ -215,3 +216,18 @@ def test_a_broken_metric_stops_the_run_at_the_first_seed(metric, options, messag
 def test_mistakes_are_refused_before_any_call(options, message):
     with pytest.raises(UsageError, match=message):
         compare_llms(**{"systems": {"a": never}, "data": DATA, "metric": eq} | options)
+
+
+def test_a_metric_that_takes_the_reference_first_gets_it_first():
+    data = [{"input": "a b", "reference": "a b c d"}]
+    metrics = {"wer": jiwer.wer, "length": lambda label, _: len(label)}
+    scores = compare_llms({"echo": lambda inputs, seed: inputs}, data, metrics, [0]).data
+    assert (scores["wer"].item(), scores["length"].item()) == (0.5, 3)
+
+
+def test_an_output_of_none_is_settled_by_the_nan_policy():
+    data = [{"input": text, "reference": "a"} for text in "abc"]
+    run = partial(compare_llms, {"api": lambda *_: ["a", None, "b"]}, data, "exact_match", [0])
+    with pytest.raises(UsageError, match="item=1, whose output is None"):
+        run()
+    assert run(nan_policy="worst").summary()["mean"].item() == pytest.approx(1 / 3)

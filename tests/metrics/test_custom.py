@@ -54,6 +54,27 @@ def test_scikit_learn_gets_its_targets_first_and_all_rows_at_once(score):
     }
 
 
+@pytest.mark.parametrize(
+    "targets_less_outputs",
+    [
+        lambda y_test, y_pred: y_test - y_pred,
+        lambda measured, y_hat: measured - y_hat,
+        lambda actual, predicted: actual - predicted,
+        lambda image_true, image_test: image_true - image_test,
+        lambda expected, actual: expected - actual,
+        lambda t, y: t - y,
+        lambda actual, expected: expected - actual,
+        lambda y, t: t - y,
+        lambda got, expected_prediction: expected_prediction - got,
+        lambda similarity, scores: scores - similarity,
+        lambda a, b: b - a,
+    ],
+)
+def test_names_say_whether_the_targets_come_first(score, targets_less_outputs):
+    scores = score("regression", np.zeros(3), np.ones(3), metrics={"gap": targets_less_outputs})
+    assert scores == {"gap": 1}
+
+
 def test_a_function_never_sees_shapes_that_would_broadcast(score):
     metrics = {"error": lambda outputs, targets: abs(outputs - targets).mean()}
     assert score("regression", LOGITS[:, :1], LOGITS[:, 0], metrics=metrics) == {"error": 0}

@@ -66,8 +66,13 @@ def test_rouge_l_is_the_librarys_and_reads_other_scripts():
     assert one("rouge_l", "Кошка спит", "кошка ест") == one("rouge_l", "猫睡", "猫吃") == 0.5
 
 
-@pytest.mark.parametrize("name", BATTERY)
-def test_none_is_no_text(name):
+@pytest.mark.parametrize("name", ["exact_match", "token_f1", "rouge_l"])
+def test_none_has_no_score(name):
+    assert np.isnan(one(name, None, "None"))
+
+
+@pytest.mark.parametrize("name", ["bleu", "chrf", "wer"])
+def test_none_is_no_part_of_a_corpus(name):
     with pytest.raises(UsageError, match="needs strings"):
         one(name, None, "None")
 

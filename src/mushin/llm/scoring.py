@@ -15,6 +15,7 @@ from mushin.core.names import RESERVED_PREFIX, SCORE
 from mushin.core.wording import did_you_mean
 from mushin.llm.judge import Judge
 from mushin.llm.systems import takes_two
+from mushin.metrics.argument_order import parameters_of, takes_targets_first
 from mushin.metrics.text import BATTERY, Scored, alternatives, from_sacrebleu
 from mushin.metrics.text_torch import TorchText
 
@@ -87,10 +88,12 @@ def _each_item(
 ) -> dict[str, Scored]:
     if not {str, type(None)}.issuperset(map(type, references)):
         references = copy.deepcopy(references)  # A metric may sort or pop its list of answers.
+    swapped = takes_targets_first(parameters_of(function))
+    columns = (references, outputs) if swapped else (outputs, references)
     scores = []
     try:
-        for output, reference in zip(outputs, references, strict=True):
-            scores.append(function(output, reference))
+        for first, second in zip(*columns, strict=True):
+            scores.append(function(first, second))
     except Exception as error:
         error.add_note(f"At item {len(scores)}, whose output is {outputs[len(scores)]!r:.200}.")
         raise

@@ -1,7 +1,6 @@
 """One way to call plain functions, NNX metrics, torchmetrics objects and the like."""
 
 import dataclasses
-import inspect
 from collections.abc import Callable, Mapping
 from copy import deepcopy
 from typing import Any, Literal
@@ -9,15 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from mushin.core.errors import UsageError
+from mushin.metrics.argument_order import parameters_of, takes_targets_first
 from mushin.metrics.base import Array, Rows, as_array, map_leaves
 from mushin.metrics.class_layout import ClassLayout
 
 Form = Literal["outputs", "classes", "probabilities", "logits"]
 
-_TARGET_NAMES = frozenset(
-    "y y_true y1 t true truth gt ground_truth gold actual label labels labels_true target "  # noqa: SIM905
-    "targets reference references".split()
-)
+_LIKELY_TARGETS = ("y", "y1", "y_test", "t", "actual", "label", "labels")
 _FORM_OF: dict[str, Form] = {
     "classes": "classes",
     "predicted_labels": "classes",
@@ -57,10 +54,7 @@ class Adapter:
 
     def __init__(self, name: str, receiver: Callable[..., Any]) -> None:
         self.name = name
-        try:
-            self.parameters = list(inspect.signature(receiver).parameters)
-        except ValueError:  # Functions written in C may have no signature.
-            self.parameters = []
+        self.parameters = parameters_of(receiver)
         forms = [_FORM_OF[each] for each in self.parameters[:2] if each in _FORM_OF]
         self.form: Form = forms[0] if forms else "outputs"
         self.takes_one_hot = self.form != "classes"
@@ -82,9 +76,9 @@ class Adapter:
         raise NotImplementedError
 
     def _in_order(self, outputs: Any, targets: Any) -> tuple[Any, Any]:
-        is_target = [each in _TARGET_NAMES for each in self.parameters[:2]]
-        swapped = is_target == [True, False] or self.parameters[:2] == ["t", "y"]
-        return (targets, outputs) if swapped else (outputs, targets)
+        names = self.parameters[:2]
+        swapped = takes_targets_first(names, targets=_LIKELY_TARGETS, outputs=_FORM_OF)
+        return (targets, outputs) if swapped or names == ["t", "y"] else (outputs, targets)
 
 
 def _numbers(name: str, value: Any) -> dict[str, float]:

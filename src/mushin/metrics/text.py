@@ -83,10 +83,14 @@ def _token_f1(output: str, reference: str) -> float:
 
 
 def _best_of(score: Callable[[str, str], float]) -> TextMetric:
+    def best(output: Any, reference: Any) -> float:
+        if output is None:  # What an API gives for a filtered reply. `nan_policy` settles it.
+            return np.nan
+        return max(score(as_text(output), each) for each in alternatives(reference))
+
     def metric(outputs: Sequence[Any], references: Sequence[Any]) -> Scored:
-        pairs = zip(map(as_text, outputs), map(alternatives, references), strict=True)
-        best = [max(score(output, each) for each in right) for output, right in pairs]
-        return Scored(np.array(best, dtype=float), direction="max")
+        scores = [best(*pair) for pair in zip(outputs, references, strict=True)]
+        return Scored(np.array(scores, dtype=float), direction="max")
 
     return metric
 
