@@ -4,15 +4,18 @@ import random
 import threading
 import urllib.error
 import urllib.request
+from concurrent.futures import Future
 from functools import partial
 from operator import eq
 
 import nbclient
 import nbformat
 import pytest
+from jupyter_client import AsyncKernelManager
 
 from mushin.core.errors import UsageError
 from mushin.llm import compare_llms, llm_judge
+from mushin.llm.calls import Caller
 
 
 def post(url, text, seed):
@@ -53,7 +56,14 @@ def test_a_judge_shares_the_limit(api, words):
     judge = llm_judge(lambda _, seed: post(api.url, "yes", seed), "Is it right?")
     compare_llms({"api": partial(ask, api.url)}, words, judge, range(3), concurrency=4)
     assert len(api.requests) == 3 * 12 + 12
-    assert 1 < api.most_in_flight <= 4
+    assert api.most_in_flight <= 4
+
+
+def test_a_judges_calls_are_concurrent(api, words):
+    api.gate = threading.Barrier(4)
+    judge = llm_judge(lambda _, seed: post(api.url, "yes", seed), "Is it right?")
+    compare_llms({"echo": lambda inputs, seed: inputs}, words, judge, [0], concurrency=4)
+    assert (len(api.requests), api.most_in_flight) == (12, 4)
 
 
 @pytest.mark.parametrize("status", [429, 500, 503, 408, "hang up"])
@@ -85,10 +95,18 @@ def test_retry_after_is_obeyed(api, words):
 
 
 def test_a_rate_limit_below_the_concurrency_starves_no_call(api, words):
-    api.room, api.seconds = 2, 0.005
-    result = run(api, words, seeds=range(8), concurrency=16, backoff=0.02)
+    # The calls that get through last far longer than all retries of the others.
+    api.room, api.seconds = 2, 0.02
+    result = run(api, words, seeds=range(2), concurrency=8, retries=1, backoff=0)
     assert result.data["score"].all()
-    assert api.refused > 16
+    assert len(api.requests) == 24 + api.refused
+
+
+def test_a_rate_limit_that_lets_nothing_through_ends(api, words):
+    api.room = 0
+    with pytest.raises(urllib.error.HTTPError):
+        run(api, words, concurrency=4, retries=2)
+    assert 3 <= len(api.requests) <= 4 * 3
 
 
 @pytest.mark.parametrize("status", [400, 401, 404])
@@ -111,14 +129,42 @@ def test_a_mistake_in_the_code_is_not_tried_again(words):
     assert calls == [0]
 
 
-def test_after_a_failure_no_call_starts_and_those_in_flight_are_kept(api, words):
-    api.failures, api.seconds = [(200, {})] * 3 + [(401, {})], 0.3
+def test_after_a_failure_no_call_starts_and_those_in_flight_are_kept(api, words, monkeypatch):
+    all_started, failure_seen, leave = threading.Barrier(4), threading.Event(), Caller.__exit__
+    monkeypatch.setattr(Caller, "__exit__", lambda *given: failure_seen.set() or leave(*given))
+
+    def system(url, inputs, seed):
+        if not failure_seen.is_set() and all_started.wait(60):  # All but one of the four.
+            assert failure_seen.wait(60)
+        return ask(url, inputs, seed)
+
+    api.failures = [(401, {})]
     with pytest.raises(urllib.error.HTTPError):
-        run(api, words, seeds=range(5), concurrency=4, cache="cache")
-    assert len(api.requests) < 20
-    api.seconds = 0
-    run(api, words, seeds=range(5), concurrency=4, cache="cache")
-    assert len(api.requests) == 60 + 1
+        run(api, words, system, concurrency=4, cache="cache")
+    assert len(api.requests) == 4
+    run(api, words, system, concurrency=4, cache="cache")
+    assert len(api.requests) == 12 + 1
+
+
+def test_ctrl_c_cancels_an_async_call(words, monkeypatch):
+    started, cancelled = threading.Event(), threading.Event()
+
+    async def system(inputs, seed):
+        started.set()
+        try:
+            await asyncio.Event().wait()
+        finally:
+            cancelled.set()
+
+    def interrupted_wait(future):
+        assert started.wait(60)
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Future, "result", interrupted_wait)
+        with pytest.raises(KeyboardInterrupt) as caught:
+            compare_llms({"a": system}, words, eq)
+    assert cancelled.wait(60), caught  # The traceback keeps the call from being collected.
 
 
 def test_async_systems_keep_one_loop_also_under_a_running_one(words):
@@ -162,10 +208,12 @@ from mushin.llm import compare_llms
 data = [{"input": word, "reference": word} for word in ("x", "y", "z")]
 calls, log, PROMPT = [], [], ""
 """
-    cells = [start, define, compare, define, compare, "PROMPT = 'no '", compare, "print(log)"]
+    cells = [start, define, compare, define, compare, "PROMPT = 'no '", compare, "log"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    nbclient.execute(notebook)
-    assert notebook.cells[-1].outputs[0].text == "[(3, 1.0), (3, 1.0), (6, 0.0)]\n"
+    # Over files, as another process may take a port between its choice and its use.
+    kernel = AsyncKernelManager(transport="ipc", ip="kernel")
+    nbclient.NotebookClient(notebook, kernel, startup_timeout=300).execute(cleanup_kc=True)
+    assert notebook.cells[-1].outputs[-1].data["text/plain"] == "[(3, 1.0), (3, 1.0), (6, 0.0)]"
     assert "<table" in notebook.cells[2].outputs[-1].data["text/html"]
 
 

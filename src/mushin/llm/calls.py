@@ -57,7 +57,11 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
         raise UsageError("An async system cannot wait for an async judge. Await its function.")
     with _starting_loop:
         loop = _loop(os.getpid())
-    outcome, error = asyncio.run_coroutine_threadsafe(_outcome(result), loop).result()
+    future = asyncio.run_coroutine_threadsafe(_outcome(result), loop)
+    try:
+        outcome, error = future.result()
+    finally:
+        future.cancel()  # After Ctrl-C it would go on in the background, and pay for more calls.
     if error is not None:
         raise error
     return outcome
@@ -88,7 +92,8 @@ class Caller:
         self._pool = ThreadPoolExecutor(options.concurrency, "mushin-llm")
         self._stopping = threading.Event()
         self._first_error: BaseException | None = None
-        self._successes = 0
+        self._successes = self._in_flight = 0
+        self._landing = threading.Condition()
 
     def __enter__(self) -> Self:
         return self
@@ -102,12 +107,13 @@ class Caller:
         failures, successes = 0, self._successes
         for attempt in itertools.count(1):
             try:
-                result = call(function, *arguments())
-                break
+                return self._attempt(function, arguments())
             except Exception as error:
                 # While other calls get through a rate limit, this one only waits for its turn.
-                queued = status_of(error) == TOO_MANY_REQUESTS and self._successes != successes
-                failures += not (queued and self.options.retries)
+                is_limited = status_of(error) == TOO_MANY_REQUESTS and self.options.retries > 0
+                if is_limited and failures == self.options.retries:
+                    self._await_a_success(successes)
+                failures += not (is_limited and self._successes != successes)
                 successes = self._successes
                 if not may_pass(error) or failures > self.options.retries:
                     if attempt > 1:
@@ -115,8 +121,25 @@ class Caller:
                     raise
                 if self._stopping.wait(pause_after(error, attempt, self.options.backoff)):
                     raise
-        self._successes += 1
-        return result
+
+    def _attempt(self, function: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+        succeeded = False
+        with self._landing:
+            self._in_flight += 1
+        try:
+            result = call(function, *arguments)
+            succeeded = True
+            return result
+        finally:
+            with self._landing:
+                self._in_flight -= 1
+                self._successes += succeeded
+                self._landing.notify_all()
+
+    def _await_a_success(self, so_far: int) -> None:
+        """Or the end of all calls in flight: those that got through may outlast every retry."""
+        with self._landing:
+            self._landing.wait_for(lambda: self._successes != so_far or not self._in_flight)
 
     def each(self, jobs: Iterable[Callable[[], T]]) -> Iterator[T]:
         """The results of `jobs`, as they finish. After one fails, no other starts."""
