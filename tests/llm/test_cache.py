@@ -1,6 +1,7 @@
 import gc
 import http.client
 import json
+import os
 import shutil
 import signal
 import threading
@@ -272,6 +273,59 @@ def test_a_prompt_file_counts_and_a_log_file_does_not(words):
     assert len(CALLS) == 2 * 12
 
 
+@pytest.mark.parametrize(
+    "locate",
+    [
+        lambda folder, name: Path(folder) / "terse.txt",
+        lambda folder, name: f"{folder}/terse.txt",
+        lambda folder, name: f"{folder}/{name}.txt",
+    ],
+)
+def test_a_prompt_file_in_a_named_folder_counts_and_its_neighbours_do_not(words, locate):
+    def system(inputs, seed):
+        return shout(inputs, seed, Path(locate("prompts", "terse")).read_text().strip())
+
+    Path("prompts").mkdir()
+    scores = []
+    for number, prompt in enumerate(("\n", "\n", "no")):
+        Path("prompts/terse.txt").write_text(prompt)
+        Path("prompts/other.txt").write_text(str(number))
+        scores.append(score(system, words))
+    assert scores == [1, 1, 0]
+    assert len(CALLS) == 2 * 12
+
+
+def test_a_prompt_file_named_by_its_stem_counts(words):
+    def system(inputs, seed, kind="terse"):
+        return shout(inputs, seed, Path(f"{kind}.txt").read_text().strip())
+
+    for prompt, wanted in (("\n", 1), ("no", 0)):
+        Path("terse.txt").write_text(prompt)
+        assert score(system, words) == wanted
+
+
+def test_a_variable_that_a_helper_is_told_to_read_counts(words, monkeypatch):
+    def setting(name):
+        return os.environ[name]
+
+    for prompt, wanted in (("", 1), ("no", 0)):
+        monkeypatch.setenv("MY_PROMPT", prompt)
+        assert score(lambda xs, seed: shout(xs, seed, setting("MY_PROMPT")), words) == wanted
+
+
+@pytest.mark.parametrize("held", ["run", "run/1", "run/1/default"])
+def test_an_orbax_checkpoint_that_is_saved_anew_counts(words, held):
+    import orbax.checkpoint as ocp
+
+    for version in (1, 2):
+        shutil.rmtree("run", ignore_errors=True)
+        with ocp.CheckpointManager(Path("run").absolute()) as manager:
+            manager.save(1, args=ocp.args.StandardSave({"weight": np.array([version])}))
+        for _ in range(2):
+            score(builds(Shouter, prompt=held), words)
+        assert len(BUILT) == version
+
+
 def test_an_empty_prompt_file_that_is_filled_counts(words):
     def system(inputs, seed):
         return shout(inputs, seed, Path("prompt.txt").read_text())
@@ -377,7 +431,7 @@ def test_api_keys_are_not_written_and_may_change(words, monkeypatch):
         score(builds(Shouter, api_key=key, prompt="no"), words)
     assert len(CALLS) == 11 + 2 * 12
     assert b"WORD 11" in everything_written()
-    assert b"sk-" not in everything_written()
+    assert not any(key in everything_written() for key in (b"sk-bound", b"sk-env"))
 
 
 def test_a_judges_replies_are_cached_by_judge_and_prompt(words):

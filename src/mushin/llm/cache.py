@@ -11,6 +11,7 @@ import uuid
 import warnings
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import IO, Any
 
@@ -81,11 +82,14 @@ class Shelf:
         self._name = name
         self._identity = identity
         self._folder = root / f"{file_name(name)}-{hash_parts(name)[:6]}" / identity.key
-        self._scrub = Scrubber(identity.secrets)
         self._lock = threading.Lock()
         self._files: dict[str, str] = {}
         self._journal: IO[str] | None = None
         self._sync_due = 0.0
+
+    @cached_property
+    def _scrub(self) -> Scrubber:
+        return Scrubber(self._identity.secrets)
 
     def read(self, seeds: Collection[int]) -> dict[int, dict[str, Any]]:
         """The outputs for each seed, by key. Of two for one input, the later counts."""

@@ -149,13 +149,12 @@ def _checked_seeds(seeds: Any, outputs_each: int, over: str) -> list[int]:
 def _with_outputs(
     scores: xr.Dataset, outputs: list[list[Any]], shape: tuple[int, int, int]
 ) -> xr.Dataset:
-    scores = scores.assign_coords(item=np.arange(shape[2]))
-    if not all({str}.issuperset(map(type, cell)) for cell in outputs):
-        return scores  # Other objects would keep the Dataset from being saved.
-    texts = np.array(outputs, dtype=object).reshape(shape)
-    return scores.assign_coords(
-        output=xr.Variable(("method", "seed", "item"), texts, fastpath=True)
-    )
+    coords: dict[str, Any] = {"item": np.arange(shape[2])}
+    # Other objects would keep the Dataset from being saved.
+    if all({str}.issuperset(map(type, cell)) for cell in outputs):
+        texts = np.array(outputs, dtype=object).reshape(shape)
+        coords["output"] = xr.Variable(("method", "seed", "item"), texts, fastpath=True)
+    return scores.assign_coords(coords)
 
 
 def _repeats(items: Items) -> list[str]:

@@ -108,13 +108,11 @@ class _SystemReach(Reach):
         parts, names = dict(self.code), set[str]()
         for function in self.functions:
             codes = list(nested_code(function.__code__))
-            own_names = {name for code in codes for name in code.co_names}
+            names |= {name for code in codes for name in code.co_names}
             constants = {c for code in codes for c in code.co_consts if isinstance(c, str)}
-            constants.discard(function.__doc__)
-            if own_names & {"environ", "getenv"}:
-                parts |= _environment(constants)
-            names |= own_names
-            self._texts |= constants
+            self._texts |= constants - {function.__doc__}
+        if names & {"environ", "getenv"}:
+            parts |= _environment(self._texts)
         key = hash_parts(whole, sorted(parts.items()))
         sources = {function.__code__.co_filename for function in self.functions}
         folders = sorted({Path(file).parent for file in sources if is_project_file(file)})
@@ -206,9 +204,10 @@ class _SystemReach(Reach):
 _NONE = Reach().digest(None)
 
 
-def _environment(names: set[str]) -> dict[str, str]:
-    """The variables that are set, among the strings of a function that reads the environment."""
-    found = {name: os.environ[name] for name in names & os.environ.keys()}
+def _environment(texts: set[str]) -> dict[str, str]:
+    """The variables that are set, among the strings of a system that reads the environment."""
+    # A shell sets `_` to the command, and most code that holds "_" only splits at it.
+    found = {name: value for name, value in os.environ.items() if name in texts and name != "_"}
     return {f"${k}": hash_parts(v) for k, v in found.items() if not is_secret_variable(k)}
 
 
