@@ -101,6 +101,9 @@ def test_other_replies_are_errors(reply):
         ("Use a 1-4 scale.", {}, 0.25),
         ("Give a score out of 100.", {}, 0.01),
         ("Does it have 1 to 5 sentences?", {}, 1),
+        ("Score 1 if right, 0 if wrong, and explain in 1-2 sentences.", {}, 1),
+        ("Give a score, after 1 to 3 short reasons, from 0 to 10 for clarity.", {}, 0.1),
+        ("Score from 0 to 2.5", {}, 0.4),
         ("How good is it?", {"out_of": 2}, 0.5),
     ],
 )

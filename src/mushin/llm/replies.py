@@ -29,9 +29,15 @@ _READERS = (
     re.compile(rf"\b(?:rate|give)\b[^.\d\n]{{0,80}}(?={_NUMBER} ?(?:/|out of)){_VERDICT}"),
 )
 _LAST_WORD = re.compile(rf"[.!?] (?:(?:actually|wait|so),? )*({'|'.join(_WORDS)})[.!]?\Z")
+# A range that counts something else, as in "explain in 1-2 sentences", is no scale.
+_OF_NO_THING = (
+    r"(?![.,]\d)(?! +(?!(?:points?|stars?|scale|rating|score|likert|inclusive|only|where|whether"
+    r"|with|how|for|on|in|by|as|to|of|if|and|or|the|an?|its|this|based|using|according|depending)"
+    r"\b)[a-z])"
+)
 _SCALE = re.compile(
     r"\b(?:scale|rate|rating|score|grade)\b[^.?]{0,200}?"
-    r"(?:\b[01] *(?:\([^)]*\))? *(?:to|-|–|and) *|\bout of +)(\d+)\b"
+    rf"(?:\b[01] *(?:\([^)]*\))? *(?:to|-|–|and) *|\bout of +)({_NUMBER})\b{_OF_NO_THING}"
     r"|\b[01] *(?:to|-|–) *(\d+)[ -](?:point )?(?:scale|rating|score)",
     re.IGNORECASE,
 )
