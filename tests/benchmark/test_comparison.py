@@ -144,6 +144,15 @@ def test_nnx_models_run_in_eval_mode_compile_once_and_are_left_alone():
     assert list(scores["accuracy"][0]) == accuracies([lambda x, m=m: m(x, False) for m in models])
 
 
+def test_a_short_last_batch_leaves_no_padding_in_a_matrix_of_similarities():
+    class Similarity(nnx.Module):
+        def __call__(self, x):
+            return -abs(x[:, None] - x).sum(axis=-1)
+
+    batches = [(x, np.eye(len(x))) for x, _ in BATCHES]
+    assert evaluate({"m": Similarity()}, batches, "retrieval")["mrr"].item() == 1
+
+
 def test_predict_fn_gets_an_eval_copy():
     model = Net(0)
     scores = evaluate({"net": model}, BATCHES, predict_fn=lambda m, x: np.asarray(m(x, False)))

@@ -81,7 +81,7 @@ def test_frameworks_mix_in_one_comparison(torch):
 
 def test_torchmetrics_get_probabilities_and_keep_their_direction(torch, tm):
     logits = X[:, :3].copy()
-    logits[:10] = RNG.random((10, 3))  # Alone, torchmetrics takes this batch for probabilities.
+    logits[:10] = abs(X[:10, :3]) % 1  # Alone, torchmetrics takes this batch for probabilities.
     used = tm.classification.MulticlassCalibrationError(3)
     used.update(torch.rand(5, 3), torch.zeros(5, dtype=torch.long))
     collection = tm.MetricCollection({"macro_f1": tm.F1Score("multiclass", num_classes=3)})

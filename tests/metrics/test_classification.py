@@ -205,4 +205,13 @@ def test_segmentation_memory_is_flat(channels):
         tracemalloc.stop()
         return most
 
-    assert peak(10) * 1.2 > peak(100)
+    # Keeping one array of each batch would take 20 MB. Other threads allocate far less than 5.
+    assert peak(10) + 5e6 > peak(300)
+
+
+def test_tags_that_look_one_hot_in_one_batch_do_not_change_the_score():
+    tags = np.array([[1, 1, 0], [0, 0, 0], [0, 1, 0]])
+    options = {"methods": {"m": lambda x: x}, "data": (np.ones_like(tags), tags), "batch_size": 2}
+    with pytest.raises(UsageError, match="outputs='labels'"):
+        evaluate(**options)
+    assert evaluate(**options, outputs="labels")["accuracy"].item() == pytest.approx(3 / 9)

@@ -94,8 +94,8 @@ class Battery:
             self._add(name, metric, layout)
         if not self._parts:
             raise UsageError("There is no metric to compute: metrics= or the battery is empty.")
-        # A battery that is a list offers the same objects for every model.
-        self._parts = [(deepcopy(part) if names else part, names) for part, names in self._parts]
+        if chosen is not None or not _is_ours(battery):  # It may offer the same objects each time.
+            self._parts = [(deepcopy(part) if own else part, own) for part, own in self._parts]
         self.standard = [name for _, names in self._parts for name in names.values()]
 
     def _add(self, name: Any, metric: Any, layout: ClassLayout | None) -> None:
@@ -133,7 +133,11 @@ def _named_twice(name: str) -> UsageError:
 
 
 def _is_built_in(metric: Any) -> bool:
-    return type(metric).__module__.startswith("mushin.metrics.") and hasattr(metric, "names")
+    return _is_ours(type(metric)) and hasattr(metric, "names")
+
+
+def _is_ours(maker: Any) -> bool:
+    return str(getattr(maker, "__module__", "")).startswith("mushin.metrics.")
 
 
 def _call(battery: Any, settings: Mapping[str, Any]) -> tuple[Metrics, set[str]]:

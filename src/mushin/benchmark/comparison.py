@@ -1,5 +1,6 @@
 """The one `compare`: statistics on results, after an evaluation if it is given models."""
 
+import inspect
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Unpack
 
@@ -15,6 +16,9 @@ if TYPE_CHECKING:
 
     from mushin.benchmark.battery import Settings
     from mushin.benchmark.task import Task
+
+STATISTICS = inspect.signature(compare_results).parameters.keys() - {"data", "metrics"}
+"""The keywords that go to the statistics as they are."""
 
 
 def compare(
@@ -87,23 +91,7 @@ def compare(
         >>> compare(ds).to_latex("table.tex")
         >>> compare({"cnn": cnns, "mlp": mlps}, (x_test, y_test), num_classes=10).summary()
     """
-    statistics: dict[str, Any] = {
-        "by": by,
-        "over": over,
-        "at": at,
-        "reference": reference,
-        "test": test,
-        "correction": correction,
-        "family": family,
-        "alpha": alpha,
-        "directions": directions,
-        "nan_policy": nan_policy,
-        "allow_incomplete": allow_incomplete,
-        "step": step,
-        "dims": dims,
-        "notes": notes,
-        "rng": rng,
-    }
+    statistics = {name: value for name, value in locals().items() if name in STATISTICS}
     evaluation = {"predict_fn": predict_fn, "batch_size": batch_size, **settings}
     if methods is None or (data is None and task is None):
         results = data if methods is None else methods

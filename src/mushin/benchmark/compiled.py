@@ -43,7 +43,7 @@ class Programs:
 
     def predictor(self, model: Any) -> Callable[[Batch], Any]:
         """A function from a batch to the outputs of `model`."""
-        parts: Any = nnx.split(eval_copy(model), nnx.RngState, ...)
+        parts: Any = nnx.split(model, nnx.RngState, ...)
         graph, random_state, rest = parts
         keys, keys_tree = jax.tree.flatten(random_state)
         weights, weights_tree = jax.tree.flatten(rest)
@@ -57,7 +57,7 @@ class Programs:
             if rows == batch.rows:
                 return outputs
             leaves = outputs.values() if isinstance(outputs, Mapping) else [outputs]
-            if all(getattr(leaf, "shape", ())[:1] == (rows,) for leaf in leaves):
+            if all(_has_one_row_each(getattr(leaf, "shape", ()), rows) for leaf in leaves):
                 return jax.tree.map(lambda leaf: as_array(leaf)[: batch.rows], outputs)
             return program(keys, weights, _for_jax(batch.inputs))[0]
 
@@ -71,6 +71,7 @@ class Programs:
 
         def forward(keys: list[Any], weights: list[Any], inputs: Any) -> tuple[Any, list[Any]]:
             model = nnx.merge(graph, keys_tree.unflatten(keys), weights_tree.unflatten(weights))
+            model.eval()
             try:
                 outputs = self._pick(call_in_eval_mode(model, inputs))
             except jax.errors.JAXTypeError as error:
@@ -94,6 +95,11 @@ class Programs:
                 inputs = jax.tree.map(lambda leaf: np.asarray(leaf)[repeat_last], inputs)
             self._staged = batch, jax.device_put(inputs), rows
         return self._staged[1:]
+
+
+def _has_one_row_each(shape: tuple[int, ...], rows: int) -> bool:
+    """A second axis of that length may hold the padding too, as in a matrix of similarities."""
+    return shape[:1] == (rows,) and rows not in shape[1:]
 
 
 def _for_jax(inputs: Any) -> Any:

@@ -1,7 +1,6 @@
 """Train methods over seeds, evaluate each model, and compare."""
 
 import gc
-import inspect
 import warnings
 import weakref
 from collections.abc import Callable, Iterable, Mapping
@@ -12,10 +11,10 @@ from typing import Any, Self
 import numpy as np
 import xarray as xr
 
-from mushin.analysis.comparing.comparison import compare as compare_results
 from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.labels import labels_of
 from mushin.benchmark.checkpoints import Checkpoint, one_at_a_time, refuse_stand_ins, trained
+from mushin.benchmark.comparison import STATISTICS
 from mushin.benchmark.evaluation import Cell, by_cell, check_statistics, describe, judge, seeds_of
 from mushin.benchmark.registry import bound_task
 from mushin.benchmark.task import Task
@@ -29,7 +28,7 @@ from mushin.workflows.decorator import Sweep
 
 LoadFn = Callable[[Any], Any] | Mapping[Any, Callable[[Any], Any]]
 
-_STATISTICS = inspect.signature(compare_results).parameters.keys() - {"data", "metrics", "notes"}
+_STATISTICS = STATISTICS - {"notes"}  # A study's notes are the run option.
 _PATH, _DIGEST, _TRAINED = "checkpoint", "checkpoint_digest", "checkpoint_trained"
 
 

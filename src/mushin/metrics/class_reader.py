@@ -47,6 +47,7 @@ class ClassMetric:
         self._held_rows = 0
         self._index_of: dict[Any, int] = {}
         self._any_rows = False
+        self._one_hot: bool | None = None
 
     def add(self, batch: ClassBatch) -> None:
         """Take in rows whose kind is known, if it matters."""
@@ -64,7 +65,12 @@ class ClassMetric:
             batch = read_batch(outputs, targets, self.layout)
         if not len(batch.labels):
             return
-        self._any_rows = True
+        if self._one_hot not in (None, batch.one_hot):
+            raise UsageError(
+                "The targets look one-hot in some batches only. If each of their values is a "
+                "label of its own, and the model gives labels too, pass outputs='labels'."
+            )
+        self._any_rows, self._one_hot = True, batch.one_hot
         if batch.scores is None or batch.stated is not None:
             self.add(batch)
         elif batch.scores.ndim == 2 and not self.needs_probabilities:

@@ -76,7 +76,13 @@ class Psnr(_ImageMetric):
         return np.asarray(-10 * np.log10(np.square(errors).mean(axis=1)))
 
 
-class Ssim(_ImageMetric):
+class _Structural(_ImageMetric):
+    def check(self) -> None:
+        """Ask for the extra before any model is trained or run."""
+        import_extra("dm_pix", "image")
+
+
+class Ssim(_Structural):
     """Structural similarity with an 11-pixel Gaussian window. Undefined for smaller images."""
 
     names = ("ssim",)
@@ -89,7 +95,7 @@ class Ssim(_ImageMetric):
         return np.asarray(_similarity(outputs, targets, luminance=True).mean(axis=1))
 
 
-class MultiscaleSsim(_ImageMetric):
+class MultiscaleSsim(_Structural):
     """SSIM over five scales. Undefined for images with a side under 161 pixels."""
 
     names = ("ms_ssim",)
