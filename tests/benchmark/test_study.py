@@ -142,6 +142,18 @@ def test_one_path_that_is_not_rewritten_is_refused():
             refused.run(resume=resume)
 
 
+def test_one_folder_in_which_only_the_logs_change_is_refused():
+    def lazy(seed):
+        Path("run").mkdir(exist_ok=True)
+        Path(f"run/{seed}.log").write_text("done")
+        if not Path("run/model.txt").exists():
+            train(seed, name="run/model.txt")
+        return "run"
+
+    with pytest.raises(UsageError, match="one model may count as all"):
+        Study({"lazy": lazy}, lambda run: load(f"{run}/model.txt"), 3, (X, X), **QUICK).run()
+
+
 def test_workers_need_a_path_each():
     assert_right(study(workers=2).run())
     shared = study(name="model.txt", working_dir="shared", on_error="nan")

@@ -19,7 +19,7 @@ from mushin.store.folder import read_json, write_json
 
 FORMAT = 1
 _FOLDER = "trained"
-_OWN_PATH = "Give each its own path, such as mushin.cell_dir() / 'model'."
+OWN_PATH = "Give each its own path, such as mushin.cell_dir() / 'model'."
 
 one_at_a_time: ContextVar[bool] = ContextVar("one_at_a_time", default=False)
 """True in cells that the caller's own thread runs. Workers do not see it set."""
@@ -76,10 +76,10 @@ def refuse_stand_ins(checkpoints: Iterable[Checkpoint]) -> None:
         for theirs in by_place.setdefault(ours.place, []):
             both = f"{theirs.cell} and {ours.cell} both have the checkpoint {ours.place}"
             if theirs.digest == ours.digest:
-                raise ResultError(f"{both}, so one model would count as two. {_OWN_PATH}")
+                raise ResultError(f"{both}, so one model would count as two. {OWN_PATH}")
             if not (theirs.alone and ours.alone):
                 raise ResultError(
-                    f"{both}, and workers may have overwritten one with the other. {_OWN_PATH}"
+                    f"{both}, and workers may have overwritten one with the other. {OWN_PATH}"
                 )
         by_place[ours.place].append(ours)
 

@@ -13,12 +13,18 @@ import xarray as xr
 
 from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.labels import labels_of
-from mushin.benchmark.checkpoints import Checkpoint, one_at_a_time, refuse_stand_ins, trained
+from mushin.benchmark.checkpoints import (
+    OWN_PATH,
+    Checkpoint,
+    one_at_a_time,
+    refuse_stand_ins,
+    trained,
+)
 from mushin.benchmark.comparison import STATISTICS
 from mushin.benchmark.evaluation import Cell, by_cell, check_statistics, describe, judge, seeds_of
 from mushin.benchmark.registry import bound_task
 from mushin.benchmark.task import Task
-from mushin.core.errors import UsageError
+from mushin.core.errors import ResultError, UsageError
 from mushin.core.names import STATUS
 from mushin.engine.cells import running_cell
 from mushin.engine.config.markers import multirun
@@ -190,15 +196,22 @@ def study(method: Any, seed: Any, load_fn: LoadFn, task: Task) -> dict[str, Any]
 
 def _check_trained(data: xr.Dataset) -> None:
     """Cells check the others of their own run. This also checks those of earlier runs."""
-    rows = data[[_PATH, _DIGEST, _TRAINED]].reset_coords(drop=True).to_dataframe().dropna()
+    rows = data.reset_coords(drop=True).to_dataframe().dropna(subset=[_PATH, _DIGEST, _TRAINED])
     refuse_stand_ins(
         Checkpoint(describe(cell), path, digest, how == "alone")
-        for cell, path, digest, how in rows.itertuples()
+        for cell, path, digest, how in rows[[_PATH, _DIGEST, _TRAINED]].itertuples()
     )
-    if (shared := rows[_PATH][rows[_PATH].duplicated()]).size:
+    shared = rows[rows[_PATH].duplicated(keep=False)].drop(columns=[_DIGEST, _TRAINED])
+    for path, scores in shared.groupby(_PATH):
+        if len(scores.drop_duplicates()) == 1:  # A folder's logs may change, and its model not.
+            raise ResultError(
+                f"{len(scores)} models were saved as {path} and all score the same, so one model "
+                f"may count as all. {OWN_PATH}"
+            )
+    if len(shared):
         warnings.warn(
-            f"Several models were saved as {shared.iloc[0]}. Each was scored before the next "
-            "replaced it, but only the last is kept. Save under mushin.cell_dir() to keep all.",
+            f"Several models were saved as {shared[_PATH].iloc[0]}. Each was scored before the "
+            f"next replaced it, but only the last is kept. {OWN_PATH}",
             stacklevel=4,
         )
 
