@@ -11,6 +11,7 @@ import yaml
 from flax import nnx
 from hypothesis import given
 from hypothesis import strategies as st
+from tqdm import tqdm
 
 from mushin.core.errors import UsageError
 from mushin.training.batch_size import _divisors, _largest, tune_batch_size
@@ -279,3 +280,29 @@ def test_parallel_cells_search_once_for_each_setting_and_share_the_file(project)
     assert len(yaml.safe_load(Path("pins/all.yaml").read_text())["pins"]) == 4
     project.edit("tune.py", "workers=2", "workers=1")
     assert project.run("tune.py").stdout == "0\n"
+
+
+def test_a_loader_that_shuffles_is_left_the_same_with_a_pin_as_without():
+    class Loader:
+        epoch = 0
+
+        def __iter__(self):
+            self.epoch += 1
+            return iter(BATCHES * 8)
+
+    searching, pinned = Loader(), Loader()
+    assert [rate_pin(batches=each).searched for each in (searching, pinned)] == [True, False]
+    assert searching.epoch == pinned.epoch == 13
+
+
+def test_a_progress_bar_around_a_short_iterator_runs_out_and_does_not_hang():
+    with pytest.raises(UsageError, match="ran out after 3"):
+        rate_pin(batches=tqdm(iter(BATCHES * 3), disable=True))
+
+
+def test_a_schedule_that_cannot_be_traced_is_refused_with_the_fix():
+    def optimizer(rate):
+        return optax.sgd(optax.warmup_cosine_decay_schedule(0, rate, 5, 100))
+
+    with pytest.raises(UsageError, match="Leave the schedule out"):
+        rate_pin(optimizer=optimizer)

@@ -103,8 +103,8 @@ def tune_learning_rate(
         model: An NNX module.
         optimizer: Makes an optax optimizer from a learning rate, as `optax.adam` does.
         loss_fn: Takes the model and a batch, and returns the mean loss.
-        batches: Training batches. If there are too few, they are repeated. An iterator is
-            advanced equally far whether or not there is a pin.
+        batches: Training batches. If there are too few, they are repeated. As many are drawn
+            with a pin as without, so a loader's later order is the same.
         pin_path: The file that keeps the answer for these settings.
         min_lr: The first rate.
         max_lr: The last rate. The test ends earlier if the loss diverges.
@@ -123,7 +123,9 @@ def tune_learning_rate(
     trial = Trial(model, loss_fn, wrt)
     _check_optimizer(optimizer, min_lr)
     _check_batches(batches)
-    source = itertools.islice(batches, len(rates) + 1)
+    # Bounded twice, as something that wraps an iterator gives nothing the second time.
+    epochs = itertools.repeat(batches, 1 if isinstance(batches, Iterator) else len(rates) + 1)
+    source = itertools.islice(itertools.chain.from_iterable(epochs), len(rates) + 1)
     first = as_batch(next(source, None))
     if not jax.tree.leaves(first):
         raise UsageError("batches is empty. Give a list, a loader or a fresh iterator of batches.")
@@ -135,13 +137,14 @@ def tune_learning_rate(
     }
 
     def search() -> Pin:
-        losses = _range_test(trial, optimizer, _repeated(first, source, batches), rates)
+        losses = _range_test(
+            trial, optimizer, map(as_batch, itertools.chain([first], source)), rates
+        )
         return {_KIND: _suggestion(rates, np.array(losses)), "losses": losses}
 
     file = PinFile(pin_path, _KIND)
     pin, searched = file.pinned(settings, search, retune=retune)
-    if isinstance(batches, Iterator):  # Training goes on from the same batch, with a pin or not.
-        collections.deque(source, maxlen=0)
+    collections.deque(source, maxlen=0)  # Training goes on from the same batch, with a pin or not.
     try:
         stored = msgspec.convert(pin, _Stored, strict=False)
     except msgspec.ValidationError as error:
@@ -166,6 +169,13 @@ def _check_optimizer(optimizer: Any, rate: float) -> None:
         )
     if not hasattr(optimizer(rate), "update"):
         raise UsageError("optimizer(rate) must return an optax optimizer.")
+    try:
+        jax.eval_shape(lambda traced: hasattr(optimizer(traced), "update"), rate)
+    except jax.errors.ConcretizationTypeError as error:
+        raise UsageError(
+            "optimizer(rate) needs the rate as a Python number, as some schedules do, and the test "
+            "traces it. Leave the schedule out, as in lambda lr: optax.adam(lr)."
+        ) from error
 
 
 def _check_batches(batches: Any) -> None:
@@ -175,14 +185,6 @@ def _check_batches(batches: Any) -> None:
             f"batches must give batch after batch, but is a {type(batches).__name__}. "
             "Give a list, a loader or an iterator; for one batch, [batch]."
         )
-
-
-def _repeated(first: Any, source: Iterator[Any], batches: Iterable[Any]) -> Iterator[Any]:
-    once = itertools.chain([first], map(as_batch, source))
-    if not isinstance(batches, Iterator):
-        again = itertools.chain.from_iterable(itertools.repeat(batches))
-        return itertools.chain(once, map(as_batch, again))
-    return once
 
 
 def _range_test(
