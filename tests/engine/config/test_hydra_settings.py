@@ -63,6 +63,17 @@ def test_env_set_holds_during_the_run_only():
     assert "MUSHIN_TEST" not in os.environ
 
 
+@pytest.mark.parametrize(
+    ("swept", "read"), [("seed=1,2", "seed"), ("method=adam,sgd", "method.name")]
+)
+def test_env_set_never_gives_one_cell_the_value_of_another(conf, swept, read):
+    experiment = sweep(lambda seed, method, lr: os.environ["MUSHIN_TEST"], **conf)
+    with pytest.raises(UsageError, match="MUSHIN_TEST changes from cell to cell"):
+        experiment.run(overrides=[swept, f"+hydra.job.env_set.MUSHIN_TEST=${{{read}}}"])
+    ds = experiment.run(overrides=[swept, "+hydra.job.env_set.MUSHIN_TEST=${lr}"])
+    assert ds.score.values.tolist() == ["0.1", "0.1"]
+
+
 def test_now_is_the_same_in_every_cell(conf):
     ds = sweep(lambda lr, seed: lr, **conf).run(overrides=["lr=${now:%S.%f}", "seed=0,1"])
     assert len(set(ds.score.values)) == 1

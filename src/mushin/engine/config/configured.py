@@ -18,7 +18,7 @@ from mushin.engine.config.composer import Composed, composing
 from mushin.engine.config.identity import parameters_of
 from mushin.engine.config.job_config import register_resolvers
 from mushin.engine.config.mistakes import explained
-from mushin.engine.config.probing import probed
+from mushin.engine.config.probing import probed, refuse_varying_environment
 from mushin.engine.config.reading import Request, keyword_setting, read_request
 from mushin.engine.config.schema import Schema
 from mushin.engine.config.settings import Setting
@@ -92,6 +92,7 @@ def plan_configured(
     checks.check_traceable(options.jit, grid, binder.direct & {*calls[0].names})
     _freeze_time(binder.templates, texts_in([*prepared.trees, tree_of(request.hydra)]))
     options = _take_hydras_settings(binder, request, options)
+    refuse_varying_environment(grid, binder)
     if checked:
         grid = probed(grid, binder, describer, elsewhere=options.launcher is not None)
     variables = [describer.fixed(f"env.{k}", v) for k, v in binder.environment.items()]

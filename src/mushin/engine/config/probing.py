@@ -1,16 +1,19 @@
 """Trying cells' configs before the run: a few of each kind, or all where targets are computed."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
+from mushin.core.errors import UsageError
 from mushin.core.grid import Grid
 from mushin.engine.config.binding import CellConfig, ConfigArguments
 from mushin.engine.config.checks import Inspector
 from mushin.engine.config.mistakes import explained
+from mushin.engine.config.run_settings import job_environment
 from mushin.engine.config.targets import with_code
-from mushin.engine.config.trees import is_data
+from mushin.engine.config.trees import is_data, tree_of
 from mushin.engine.plan import Describer
 
 
@@ -35,12 +38,35 @@ def probed(grid: Grid, binder: ConfigArguments, describer: Describer, *, elsewhe
     return _with_code(grid, np.reshape(numbers, grid.shape), list(distinct), describer)
 
 
-def _kinds_of_cells(grid: Grid, binder: ConfigArguments) -> Iterator[int]:
-    """For each template, its first cell and each value that is more than a number or a text."""
+def refuse_varying_environment(grid: Grid, binder: ConfigArguments) -> None:
+    """Refuse a `hydra.job.env_set` that follows a swept value: all cells would get the first."""
+    if is_data(tree_of(binder.hydra.job.env_set)):
+        return
+    axes = [each for each in binder.late if each.swept]
+    to_last = [(len(each.values) - 1) * grid.strides[each.name] for each in axes]
+    for first, move in itertools.product(_first_cells(grid, binder), {0, *to_last}):
+        own = CellConfig(binder, first + move)
+        with explained("Cannot resolve Hydra's settings"), own.inspected():
+            environment = job_environment(own.hydra().hydra)
+        for name in (name for name in environment if environment[name] != binder.environment[name]):
+            raise UsageError(
+                f"hydra.job.env_set.{name} changes from cell to cell, and is set once for a whole "
+                f"run. Set os.environ[{name!r}] in the task, or run the values one by one."
+            )
+
+
+def _first_cells(grid: Grid, binder: ConfigArguments) -> list[int]:
+    """The first cell of each template."""
     firsts = [0]
     for group in binder.swept_groups:
         stride = grid.strides[group.name]
         firsts = [first + at * stride for first in firsts for at in range(len(group.values))]
+    return firsts
+
+
+def _kinds_of_cells(grid: Grid, binder: ConfigArguments) -> Iterator[int]:
+    """For each template, its first cell and each value that is more than a number or a text."""
+    firsts = _first_cells(grid, binder)
     yield from firsts
     for axis in (each for each in binder.late if each.swept and each.name not in binder.direct):
         is_target = axis.path[-1] in ("_target_", "path")
