@@ -106,14 +106,16 @@ def test_log_does_not_wait_for_the_device_and_survives_donation():
 
     donating = jax.jit(lambda value: value + 1, donate_argnums=0)
     metrics, matrix = MetricsCallback(), jnp.ones((300, 300))
-    for step in range(2):  # The first round compiles.
+    for step in range(100):  # A round that compiles, or that the machine holds up, shows nothing.
         value = slow(matrix)
         metrics.log(step, value=value)
         busy = not value.is_ready()
         donating(value)
+        if busy and step:
+            break
     assert busy
     assert value.is_deleted()
-    assert points(metrics["value"]) == {0: 7, 1: 7}
+    assert points(metrics["value"]) == dict.fromkeys(range(step + 1), 7)
 
 
 def test_rows_from_several_threads_all_arrive():

@@ -17,6 +17,9 @@ from mushin.core.scalars import PLAIN, to_numpy
 from mushin.engine.cells import running_cell
 from mushin.store.curves import CurveWriter, Points, Row, points_of, still_valid
 
+# A thread that woke for each row would take the GIL from a fast training loop at each step.
+_GATHER_SECONDS = 0.02
+
 _tokens = itertools.count(1)
 _books: "weakref.WeakValueDictionary[int, Logbook]" = weakref.WeakValueDictionary()
 _books_lock = threading.Lock()
@@ -47,7 +50,8 @@ class Logbook:
         self._error: Exception | None = None
         self._lock = threading.Lock()
         self._waiting: deque[Row] = deque()
-        self._fetching = False
+        self._fetch_is_due = False
+        self._hurry = threading.Event()
         self._fetcher: ThreadPoolExecutor | None = None
         if self.cell is not None:
             self._writer, self._earlier = self.cell.open_curves(name, self._close)
@@ -71,21 +75,23 @@ class Logbook:
     def add_later(self, logged: Row) -> None:
         """Let another thread wait for the device, so that a row is stored once it exists."""
         self._waiting.append(logged)
-        if not self._fetching:
-            self._fetching = True
+        if not self._fetch_is_due:
+            self._fetch_is_due = True
             self._fetcher = self._fetcher or ThreadPoolExecutor(1, "mushin-metrics")
-            self._fetcher.submit(self._fetch)
+            self._fetcher.submit(self._fetch, _GATHER_SECONDS)
 
-    def _fetch(self) -> None:
-        while self._waiting:
-            self._fetching = True
+    def _fetch(self, delay: float) -> None:
+        self._hurry.wait(delay)
+        self._fetch_is_due = False  # Before the count, so that no row is left waiting.
+        for _ in range(len(self._waiting)):
             self.add(self._waiting.popleft())
-            self._fetching = False  # Before the test, so that no row is left waiting.
 
     def flush(self) -> None:
         """Wait for every row that is on its way."""
         if self._fetcher is not None:
-            self._fetcher.submit(self._fetch).result()
+            self._hurry.set()
+            self._fetcher.submit(self._fetch, 0).result()
+            self._hurry.clear()
         wait_for_compiled_rows()
 
     def check(self) -> None:
