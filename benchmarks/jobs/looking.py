@@ -71,7 +71,8 @@ def one_sweep(settings, seeds):
     make("sweep", settings, seeds)
     server = StdioServerParameters(command=sys.executable, args=["-m", "mushin.mcp", "--root", "."])
     work = {"load": lambda: mushin.load("sweep")}
-    for flags in ([], ["--json"], ["--csv"]):
+    every_cell = [["--over", "none", form] for form in ("--json", "--csv")]
+    for flags in ([], ["--json"], ["--csv"], *every_cell):
         work[" ".join(["show", *flags])] = lambda flags=flags: command("show", "sweep", *flags)
     with (
         start_blocking_portal() as portal,
