@@ -9,6 +9,7 @@ import pytest
 
 import mushin
 from mushin import multirun
+from mushin.engine.fingerprint import content
 
 LINEN = """
 import flax.linen as nn
@@ -83,6 +84,26 @@ CHANGES = {
     ),
     "a key that replaces a default": ("CONFIG = {'b': 1«|, 'lr': 2»}", "CONFIG.get('lr', 0)"),
     "a class of settings": ("class CONFIG: lr = «1|2»", "CONFIG.lr"),
+    "a class that names itself": (
+        "class CONFIG:\n    lr = «1|2»\n    def double(self): return 2 * CONFIG.lr",
+        "CONFIG.lr",
+    ),
+    "a special class method": (
+        "class A:\n    def __class_getitem__(cls, key): return «1|2»",
+        "A[0]",
+    ),
+    "the end of a long chain": (
+        "".join(f"def f{n}(): return f{n + 1}()\n" for n in range(300)) + "f300 = lambda: «1|2»",
+        "f0()",
+    ),
+    "a regular expression": ("import re\nANSWER = re.compile('«a|b»')", "ANSWER.groups"),
+    "a view of a dict": ("CLASSES = {'«cat|dog»': 0}.keys()", "len(CLASSES)"),
+    "an iterator's settings": (
+        "class Batches:\n    def __iter__(self): return self\n"
+        "    def __next__(self): return self.size\nB = Batches()\nB.size = «1|2»",
+        "next(B)",
+    ),
+    "the last of 20 MB": ("import numpy as np\nA = np.zeros(2_500_000)\nA[-1] = «1|2»", "A[0]"),
     "a frame's text": ("import pandas as pd\nDF = pd.DataFrame({'a': ['«y|z»']})", "len(DF)"),
     "a sparse matrix": ("import scipy.sparse as sp\nM = sp.csr_array([[«0, 1|1, 0»]])", "M.sum()"),
     "records": (
@@ -98,6 +119,22 @@ CHANGES = {
 
 NO_CHANGES = {
     "another linen module made first": (LINEN + "«|Net(3)»", "x.width", "Net()"),
+    "a jitted linen module that was called": (
+        LINEN + "import jax\nFast = nn.jit(Net)\n«|Fast().init(jax.random.key(0), 1.)»",
+        "Fast().width",
+    ),
+    "an NNX module that a transform has seen": (
+        "from flax import nnx\nM = nnx.Dropout(0.1)\n«|nnx.jit(lambda m: 0)(M)»",
+        "1",
+        "M",
+    ),
+    "a fitted vectorizer": (
+        "from sklearn.feature_extraction.text import CountVectorizer as V\n"
+        "M = V(stop_words=['the']).fit(['a cat'])\nM._stop_words_id += «0|1»",
+        "1",
+        "M",
+    ),
+    "a function of Cython's": ("import numpy as np", "1", "np.random.default_rng(0).normal"),
     "a new entry in a table": ("TABLE = {'a': lambda: 1«|, 'b': lambda: 2»}", "TABLE[x]()", "'a'"),
     "a new function in globals()": ("def a(): return 1\n«|def b(): pass»", "globals()['a']()"),
     "a new member of an enum": ("import enum\nE = enum.Enum('E', '«a|a b»')", "x.value", "E.a"),
@@ -143,6 +180,14 @@ def test_a_change_is_noticed(run_both, change):
 @pytest.mark.parametrize("edit", NO_CHANGES)
 def test_what_cannot_change_a_result_reruns_nothing(run_both, edit):
     assert run_both(*NO_CHANGES[edit]) == 1
+
+
+def test_data_that_many_functions_reach_is_hashed_once_before_and_once_after(run_both, monkeypatch):
+    hashed, real = [], content._hash_bytes
+    monkeypatch.setattr(content, "_hash_bytes", lambda data: hashed.append(1) or real(data))
+    source = "import numpy\nDATA = numpy.ones(3)\nf = lambda: DATA[0]\ng = lambda: f()"
+    run_both(source, "g()")
+    assert len(hashed) == 2 + 1  # The resume runs nothing.
 
 
 def test_jaxs_precision_counts_unless_the_task_sets_it():

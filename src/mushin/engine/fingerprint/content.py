@@ -1,11 +1,13 @@
 """A hash of any value's content, the same in every process."""
 
+import copyreg
 import enum
 import functools
 import hashlib
 import os
 import sys
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import PurePath
 from types import FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any
@@ -17,7 +19,8 @@ from mushin.engine.fingerprint.libraries import essence
 from mushin.engine.fingerprint.project import is_library_name, is_project_class, qualified_name
 from mushin.engine.secrets import is_credential
 
-_DEEPEST = 120
+_DEEPEST = 80
+_PIECE_BYTES = 16 << 20
 
 
 def hash_parts(*parts: object) -> str:
@@ -27,7 +30,7 @@ def hash_parts(*parts: object) -> str:
 
 def is_config(value: Any) -> bool:
     """Whether `value` is an OmegaConf container or what `hydra_zen.builds` returns."""
-    if type(value).__module__.startswith("omegaconf."):
+    if str(type(value).__module__).startswith("omegaconf."):  # Cython's is no string.
         return type(value).__name__ in ("DictConfig", "ListConfig")
     cls = value if isinstance(value, type) else type(value)
     return "_target_" in getattr(cls, "__dataclass_fields__", ())
@@ -39,6 +42,7 @@ class Content:
     def __init__(self) -> None:
         self._known: dict[int, tuple[Any, str]] = {}
         self._depth = 0
+        self._postponed: list[Any] = []
 
     def digest(self, value: Any) -> str:
         """The hash of `value`."""
@@ -46,12 +50,15 @@ class Content:
             return hash_parts(value)
         if id(value) in self._known:
             return self._known[id(value)][1]
-        if self._depth > _DEEPEST:
-            return "too deep"
+        if self._depth > _DEEPEST:  # Python's stack is short: the outermost call takes it up.
+            self._postponed.append(value)
+            return "postponed"
         self._known[id(value)] = (value, "cycle")  # Holding `value` keeps its id from reuse.
         self._depth += 1
         try:
             digest = hash_parts(*self._parts(value))
+            while self._depth == 1 and self._postponed:
+                digest = hash_parts(digest, self.digest(self._postponed.pop()))
         finally:
             self._depth -= 1
         self._known[id(value)] = (value, digest)
@@ -113,7 +120,7 @@ class Content:
             return "objects", array.shape, self._each(array.flat)
         if array.dtype.hasobject:
             return "records", str(array.dtype), self._each(array.ravel().tolist())
-        content = hashlib.sha256(array.ravel().view(np.uint8).data).hexdigest()
+        content = _hash_bytes(array.ravel().view(np.uint8).data)
         return "array", str(value.dtype), array.shape, content
 
     def _object(self, value: Any) -> tuple[object, ...]:
@@ -125,17 +132,27 @@ class Content:
             return kind.__name__, self._each([state["__wrapped__"], *functions])
         if (parts := essence(value)) is not None:
             return self.digest(kind), self._each(parts)
-        # Looking into an iterator could use it up, and most of the environment is no setting.
-        if isinstance(value, Iterator) or value is os.environ:
+        # Looking into a library's iterator could use it up. Most of the environment is no setting.
+        if (isinstance(value, Iterator) and not is_project_class(kind)) or value is os.environ:
             return (self.digest(kind),)
+        reduce = copyreg.dispatch_table.get(kind)  # As for a regular expression.
         try:
-            reduced = value.__reduce_ex__(4)
+            reduced = reduce(value) if reduce else value.__reduce_ex__(4)
         except Exception:  # A lock, a socket, or whatever else refuses to be pickled.
             return self.digest(kind), *self._items(state)
         if isinstance(reduced, str):
             return self.digest(kind), reduced
-        parts = [list(part) if isinstance(part, Iterator) else part for part in reduced]
-        return self.digest(kind), self._each(parts)
+        items = [part and list(part) for part in reduced[3:5]]
+        return self.digest(kind), self._each([*reduced[:3], *items, *reduced[5:]])
+
+
+def _hash_bytes(content: memoryview) -> str:
+    """A data set is hashed in pieces, on all cores."""
+    if len(content) <= _PIECE_BYTES:
+        return hashlib.sha256(content).hexdigest()
+    pieces = (content[at : at + _PIECE_BYTES] for at in range(0, len(content), _PIECE_BYTES))
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return hash_parts(*pool.map(_hash_bytes, pieces))
 
 
 def _is_function(value: Any) -> bool:

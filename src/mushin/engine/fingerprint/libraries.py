@@ -2,6 +2,7 @@
 
 import random
 import sys
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ _JAX_DEFAULTS = {
     "jax_default_prng_impl": "threefry2x32",
     "jax_threefry_partitionable": True,
 }
+_VIEWS: tuple[type[Any], ...] = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
 TORCH_DTYPE = "torch's default dtype"
 SETTINGS = (*_JAX_DEFAULTS, TORCH_DTYPE)
 
@@ -38,8 +40,13 @@ def changed_settings() -> dict[str, Any]:
     return changed
 
 
+def is_cache(function: FunctionType, name: str) -> bool:
+    """Whether a library's function fills this variable of its closure at its first call."""
+    return name == "trafo_fn" and function.__globals__.get("__name__") == "flax.linen.transforms"
+
+
 def essence(value: Any) -> list[Any] | None:
-    """What stands for an object whose state holds counters, caches or clocks; else `None`."""
+    """What stands for an object whose state is hidden, or holds caches or clocks; else `None`."""
     # `from random import shuffle` and scipy's distributions hold these, in any state.
     if library_of_generator(value):
         return []
@@ -47,6 +54,12 @@ def essence(value: Any) -> list[Any] | None:
         return []
     if is_instance(value, "jax.core", "Tracer"):  # A task under `jit=` left it in a global.
         return []
+    if is_instance(value, "flax.nnx", "Pytree"):  # A transform sorts its attributes.
+        return [dict(sorted(vars(value).items()))]
+    if is_instance(value, "sklearn.feature_extraction.text", "_VectorizerMixin"):
+        return [{name: each for name, each in vars(value).items() if name != "_stop_words_id"}]
+    if isinstance(value, _VIEWS):  # They cannot be pickled.
+        return list(value)
     if is_instance(value, "tqdm.std", "tqdm"):
         return [value.iterable]
     if is_instance(value, "pandas", "DataFrame"):  # Its blocks depend on how it was put together.

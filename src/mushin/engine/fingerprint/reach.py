@@ -84,13 +84,14 @@ class Reach(Content):
     reads, go into `code`: editing those is a change of code, and makes no new cell.
 
     Attributes:
-        variables: Each variable that was read, with its digest. Inner ones come first.
+        variables: Each variable that was read, with its digest, or `None` for a class that was
+            only looked into. Inner ones come first.
         functions: The project's functions that were met.
     """
 
     def __init__(self) -> None:
         super().__init__()
-        self.variables: dict[object, tuple[Variable, str]] = {}
+        self.variables: dict[object, tuple[Variable, str | None]] = {}
         self.functions: list[FunctionType] = []
         self._entries: dict[str, set[str]] = collections.defaultdict(set)
 
@@ -118,8 +119,11 @@ class Reach(Content):
 
     def forgive_updates(self) -> None:
         """After the task ran here: take what it did to its variables as no change of code."""
+        after = Reach()  # One for all, so that data which many functions reach is hashed once.
         for variable, before in self.variables.values():
-            now = Reach().digest(variable.part())
+            if before is None:
+                continue
+            now = after.digest(variable.part())
             if _original(variable, now) != before:
                 _before_update[variable.place, now] = (before, variable)
 
@@ -133,7 +137,11 @@ class Reach(Content):
             return name, self.digest(vars(function)["registry"])  # Its closure is a cache.
         else:  # What a library made from the user's values, such as `optax.adam(1e-3)`.
             cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
-            closure = [self._read(Variable(cell, free)) for free, cell in cells]
+            closure = [
+                self._read(Variable(cell, free))
+                for free, cell in cells
+                if not libraries.is_cache(function, free)
+            ]
             name = f"{name} by {function.__code__.co_qualname}"
         # Lambdas share a name, so only their bodies tell them apart.
         body = read_program(function.__code__).digest if function.__name__ == "<lambda>" else ""
@@ -198,7 +206,7 @@ class Reach(Content):
                 )
             elif isinstance(value, type):
                 # Workers need the name bound to this class, whose other members do not count.
-                self.variables[variable.place] = (variable, Reach()._read(variable))
+                self.variables.setdefault(variable.place, (variable, None))
                 self._entries[f"{_spelled(owner, variable)}.__name__"].add(
                     hash_parts(value.__name__)
                 )
@@ -247,7 +255,8 @@ class Reach(Content):
         members = {}
         for member, value in list(vars(cls).items()):
             is_special = member.startswith("__") and member not in _CLASS_DATA
-            if not is_special or (callable(value) and not member.startswith("__annotate")):
+            is_method = callable(value) or isinstance(value, classmethod)
+            if not is_special or (is_method and not member.startswith("__annotate")):
                 members[member] = self._use(name, Variable(cls, member))
         # The classes that one function makes share a name, as its closures do.
         return (name, sorted(members.items())) if "<locals>" in cls.__qualname__ else (name,)
