@@ -1,6 +1,7 @@
 import dataclasses
 import enum
 import functools
+import tempfile
 import threading
 from pathlib import Path
 
@@ -222,6 +223,27 @@ def test_a_task_that_changes_its_arguments_changes_only_its_own(size):
     assert ds["score"].values.tolist() == [3, 3, 3]
     assert not array.any()
     assert not nested["log"]
+
+
+def test_a_large_array_is_copied_in_memory_if_the_scratch_disk_is_full(monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", lambda: Path("/dev/full").open("wb"))  # noqa: SIM115
+    task = mushin.sweep(lambda seed, array: np.add(array, 1, out=array).max())
+    ds = task.run(seed=multirun(range(2)), array=np.zeros(300_000))
+    assert ds["score"].values.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("size", [0, 30])
+def test_a_dict_with_attribute_access_is_a_value_like_any_other(size):
+    class Settings(dict):
+        __getattr__ = dict.__getitem__
+
+    def task(seed, settings):
+        settings.model.widths.append(seed)
+        return len(settings.model.widths)
+
+    settings = Settings(dict.fromkeys(range(size)), model=Settings(widths=[]))
+    ds = mushin.sweep(task).run(seed=multirun(range(2)), settings=settings)
+    assert ds["score"].values.tolist() == [1, 1]
 
 
 def test_each_cell_trains_its_own_copy_of_a_model():

@@ -13,6 +13,14 @@ _EXACT_IN_FLOAT = 2**53
 _LONGEST_PACKED_TEXT = 100
 
 
+def is_array(value: Any) -> bool:
+    """Whether `value` is an array or a scalar of any framework.
+
+    Its class is asked first: a dict with attribute access may raise `KeyError` for any name.
+    """
+    return hasattr(type(value), "__array__") and hasattr(value, "ndim")
+
+
 def to_numpy(value: Any) -> NDArray[Any]:
     """A numpy, JAX or torch array as a numpy array of one of numpy's own types."""
     if hasattr(value, "detach"):  # torch, which has no other way out for a gradient or a GPU

@@ -5,6 +5,7 @@ import mmap
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from functools import cached_property
 from types import ModuleType
 from typing import IO, Any, Protocol
@@ -16,6 +17,7 @@ from mushin.core.scalars import PLAIN
 from mushin.engine.fingerprint.content import is_config
 
 _LARGE_ARRAY_BYTES = 1 << 20
+_JAX_ALIGNMENT = 64
 
 
 class Binder(Protocol):
@@ -62,7 +64,7 @@ class Arguments:
             # One memo, so that an optimizer still points at the model that came with it.
             memo = _copy_nnx([node for each in copiers.values() for node in each.nnx_nodes])
             for name, copier in copiers.items():
-                arguments[name] = copier(name, arguments, memo)
+                arguments[name] = copier(name, arguments, memo, traced=bool(traced))
         return arguments
 
     def _copier(self, value: Any) -> "_Copier":
@@ -89,11 +91,14 @@ class _Copier:
         self._shared: dict[int, Any] = {}
         self._large: list[_CopyOnWrite] = []
         self._configs: list[Any] = []
+        self._attribute_dicts: list[dict[Any, Any]] = []
         self.nnx_nodes: list[Any] = []
         nnx = sys.modules.get("flax.nnx")
         for leaf in _leaves(value, set()):
             if is_config(leaf):
                 self._configs.append(leaf)
+            elif isinstance(leaf, dict):
+                self._attribute_dicts.append(leaf)
             elif type(leaf) is np.ndarray and leaf.flags.writeable and _is_large(leaf):
                 self._large.append(_CopyOnWrite(leaf))
             elif not _needs_and_allows_copy(leaf):
@@ -101,15 +106,21 @@ class _Copier:
             elif nnx and isinstance(leaf, nnx.Pytree | nnx.Variable):
                 self.nnx_nodes.append(leaf)
 
-    def __call__(self, name: str, siblings: dict[str, Any], memo: dict[int, Any]) -> Any:
+    def __call__(
+        self, name: str, siblings: dict[str, Any], memo: dict[int, Any], *, traced: bool
+    ) -> Any:
         memo |= self._shared
         for large in self._large:
             if id(large.array) not in memo:
-                memo[id(large.array)] = large.copy()
+                # A trace serves many cells, so its one copy would not repay the file.
+                memo[id(large.array)] = large.whole_copy() if traced else large.copy()
         for config in self._configs:
             from mushin.engine.config.targets import build
 
             memo[id(config)] = build(config, name, siblings)
+        for each in self._attribute_dicts:
+            memo[id(each)] = copy.copy(each)
+            dict.update(memo[id(each)], _copied(dict(each), memo))
         return _copied(self._value, memo) if self._configs else copy.deepcopy(self._value, memo)
 
 
@@ -131,6 +142,10 @@ def _leaves(value: Any, seen: set[int]) -> Iterator[Any]:
     if isinstance(value, dict | list | tuple):
         for each in value.values() if isinstance(value, dict) else value:
             yield from _leaves(each, seen)
+        try:
+            getattr(value, "__deepcopy__", None)
+        except KeyError:  # A dict with `__getattr__ = dict.__getitem__`, which `deepcopy` trips on.
+            yield value
     else:
         yield value
 
@@ -162,16 +177,29 @@ class _CopyOnWrite:
         self._order: Any = "F" if array.flags.fnc else "C"
 
     @cached_property
-    def _file(self) -> IO[bytes]:
-        file = tempfile.TemporaryFile()  # noqa: SIM115
-        file.write(self.array.ravel(self._order).data)
-        file.flush()
-        return file
+    def _file(self) -> IO[bytes] | None:
+        with suppress(OSError), ExitStack() as on_failure:  # The scratch disk may be too small.
+            file = on_failure.enter_context(tempfile.TemporaryFile())
+            file.write(self.array.ravel(self._order).data)
+            file.flush()
+            on_failure.pop_all()
+            return file
+        return None
 
     def __del__(self) -> None:
-        if "_file" in vars(self):
-            self._file.close()
+        if file := vars(self).get("_file"):
+            file.close()
+
+    def whole_copy(self) -> Any:
+        """A copy in memory, placed so that JAX on a CPU takes it over without another."""
+        room = np.empty(self.array.nbytes + _JAX_ALIGNMENT, np.uint8)
+        offset = -room.ctypes.data % _JAX_ALIGNMENT
+        whole = np.ndarray(self.array.shape, self.array.dtype, room, offset, order=self._order)
+        whole[...] = self.array
+        return whole
 
     def copy(self) -> Any:
+        if self._file is None:
+            return self.whole_copy()
         pages = mmap.mmap(self._file.fileno(), 0, access=mmap.ACCESS_COPY)
         return np.ndarray(self.array.shape, self.array.dtype, pages, order=self._order)

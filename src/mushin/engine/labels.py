@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from mushin.core.extras import is_instance
-from mushin.core.scalars import PLAIN, to_numpy
+from mushin.core.scalars import PLAIN, is_array, to_numpy
 from mushin.engine.fingerprint.content import is_config
 from mushin.engine.secrets import HIDDEN, is_secret
 
@@ -46,11 +46,16 @@ def _kind(value: Any) -> str:
         from mushin.engine.config.targets import config_label
 
         return config_label(value) or "config"
-    if hasattr(value, "__array__") and hasattr(value, "shape"):
+    if is_array(value):
         return f"{getattr(value, 'dtype', type(value).__name__)}{list(value.shape)}"
     if isinstance(value, functools.partial):
         return _kind(value.func)
-    return str(getattr(value, "__name__", type(value).__name__)).strip("<>")
+    return (_name_of(value) or type(value).__name__).strip("<>")
+
+
+def _name_of(value: Any) -> str | None:
+    name = getattr(value, "__name__", None) if callable(value) or inspect.ismodule(value) else None
+    return name if isinstance(name, str) else None
 
 
 def _spelled(value: Any, depth: int) -> str:
@@ -131,12 +136,12 @@ def _call(name: str, arguments: list[str]) -> str:
 
 def _is_named(value: Any) -> bool:
     """Whether `value` is a function, class or module that its name alone describes."""
-    if not isinstance(getattr(value, "__name__", None), str) or inspect.ismethod(value):
+    if _name_of(value) is None or inspect.ismethod(value):
         return False
     function = inspect.unwrap(value) if inspect.isfunction(value) else value
     return value.__name__ != "<lambda>" and not getattr(function, "__closure__", None)
 
 
 def _is_small_array(value: Any) -> bool:
-    is_array = hasattr(value, "__array__") and hasattr(value, "dtype") and hasattr(value, "ndim")
-    return is_array and "key" not in str(value.dtype) and np.prod(value.shape) <= 4
+    has_dtype = is_array(value) and hasattr(value, "dtype")
+    return has_dtype and "key" not in str(value.dtype) and np.prod(value.shape) <= 4

@@ -11,7 +11,7 @@ import numpy as np
 from mushin.core.code import Code
 from mushin.core.errors import UsageError
 from mushin.core.grid import MAX_CELLS, Grid, Parameter
-from mushin.core.scalars import PLAIN, to_plain
+from mushin.core.scalars import PLAIN, is_array, to_plain
 from mushin.engine.arguments import Arguments, Binder
 from mushin.engine.config.job_config import ArgumentsWithHydra, asks_hydra
 from mushin.engine.config.markers import as_axis, unmarked
@@ -209,7 +209,7 @@ class Describer:
 
 def _as_plain(value: Any) -> Any:
     """A numpy, JAX or torch scalar as the Python one that it equals; anything else as it is."""
-    if getattr(value, "ndim", None) != 0 or isinstance(value, type):
+    if not is_array(value) or value.ndim != 0:
         return value
     try:
         return to_plain(value)
