@@ -1,6 +1,8 @@
 import os
 import random
 import time
+import zlib
+from collections import deque
 from pathlib import Path
 
 import hydra_zen
@@ -134,6 +136,14 @@ def nnx_seed(lr, seed):
     return nnx.Linear(1, 1, rngs=nnx.Rngs(seed)).kernel[0, 0]
 
 
+def warmup(lr, seed):
+    return optax.warmup_cosine_decay_schedule(0.0, lr, 2, 10)(5)
+
+
+def dropout(lr, seed):
+    return nnx.Dropout(lr, rngs=nnx.Rngs(jax.random.key(0)))(jnp.ones(3)).sum()
+
+
 def in_a_helper(lr, seed):
     def count(n):
         return sum(range(n))
@@ -149,6 +159,8 @@ def in_a_helper(lr, seed):
         (numpy_seed, "'seed'", "np.random.seed(seed)", "jax.random.key(seed)"),
         (python_seed, "'seed'", "random.seed(seed)", "jax.random.key(seed)"),
         (nnx_seed, "'seed'", "nnx.Rngs(seed)", "nnx.Rngs(jax.random.key(seed))"),
+        (warmup, "'lr'", "decay_schedule(", "a peak of 1.0, and multiply its result by lr"),
+        (dropout, "'lr'", "nnx.Dropout(lr", "Use only JAX's operations"),
         (in_a_helper, "'seed'", "range(n)", "fori_loop"),
     ],
 )
@@ -179,6 +191,31 @@ def test_global_random_draws_are_refused_unless_they_repeat():
             mushin.sweep(task).run(**grid)
     with pytest.raises(UsageError, match="inside the text"):
         mushin.sweep(lambda seed: f"run {seed}").run(**grid)
+
+
+@pytest.mark.parametrize(
+    ("task", "message"),
+    [
+        (lambda k: {f"loss_{k}": 1.0}, "inside the text"),
+        (lambda k: jax.random.bits(jax.random.key(zlib.crc32(f"a{k}".encode()))), "'k' only out"),
+        (lambda k: jnp.sin(k if isinstance(k, int) else 0), "'k' only outside"),
+        (lambda k: 10**-k, "10.0 [*][*] exponent"),
+        (lambda k: xr.DataArray(jnp.ones(2) * k), "cannot return a DataArray"),
+    ],
+)
+def test_what_would_give_other_results_than_a_plain_run_is_refused(task, message):
+    with pytest.raises(UsageError, match=message):
+        mushin.sweep(task, jit="k").run(k=multirun([1, 2]))
+
+
+def test_what_resembles_those_gives_the_results_of_a_plain_run():
+    @mushin.sweep
+    def task(k, unused):
+        print(f"Cell {unused}")
+        return {"a": 10.0**-k, "b": 2**k, "c": nnx.Variable(jnp.sin(k)), "d": deque([k, 1])}
+
+    grid = {"k": multirun([1, 2]), "unused": multirun([0, 1])}
+    xr.testing.assert_allclose(task.run(**grid, jit=["k", "unused"]), task.run(**grid))
 
 
 def test_wrong_uses_are_refused_before_anything_is_written():
@@ -326,3 +363,17 @@ def test_a_task_may_put_a_traced_value_in_a_global():
 
     task.run(lr=multirun([1.0, 2.0]))
     assert task.run(lr=multirun([1.0, 2.0, 3.0]))["score"].values.tolist() == [2, 4, 6]
+
+
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_each_program_gets_its_own_copy_of_a_large_array(order):
+    def task(seed, shift, data):
+        data += shift
+        return jnp.asarray(data)[seed, 1]
+
+    data = np.arange(360_000, dtype=np.float32).reshape(600, 600).copy(order)
+    ds = mushin.sweep(task, jit="seed").run(
+        seed=multirun([0, 1]), shift=multirun([10, 20]), data=data
+    )
+    assert ds["score"].values.tolist() == [[11, 21], [611, 621]]
+    assert data[0, 0] == 0

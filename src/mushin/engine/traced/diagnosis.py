@@ -13,7 +13,7 @@ from mushin.core.errors import UsageError
 from mushin.engine.fingerprint.project import is_project_file
 
 _FIXES = (
-    (r"\bRngs\(", "Write nnx.Rngs(jax.random.key({name}))."),
+    (r"\bRngs\((?!.*random\.)", "Write nnx.Rngs(jax.random.key({name}))."),
     (
         r"\b(seed|manual_seed|default_rng|RandomState|Random)\(",
         "Draw from jax.random, with jax.random.key({name}).",
@@ -22,6 +22,7 @@ _FIXES = (
         r"\b(float|int|round)\(|\.(item|tolist)\(",
         "Keep it a JAX array, and return it as one: mushin converts results itself.",
     ),
+    (r"_schedule\(", "Give the schedule a peak of 1.0, and multiply its result by {name}."),
     (r"\b(if|while|and|or|not|assert|min|max)\b", "Choose with jnp.where or jax.lax.cond."),
     (r"\brange\(", "Loop with jax.lax.fori_loop."),
     (r"\b(np|numpy|math)\.", "Use jax.numpy here."),
@@ -51,7 +52,7 @@ def explain(error: Exception, tracers: Mapping[str, Any]) -> TraceError | None:
     source = sources[-1] if frames else ""
     fix = next((fix for pattern, fix in _FIXES if re.search(pattern, source)), _ANY_FIX)
     place = f"{frames[-1][0].f_code.co_filename}, line {frames[-1][1]}" if frames else "the task"
-    listed = " and ".join(map(repr, names))
+    listed = (" or " if named else " and ").join(map(repr, names))
     subject = listed if named else f"a result that JAX computes, with {listed} traced,"
     way_out = f"Or take {listed} out of jit=." if named else "Or run without jit=."
     return TraceError(

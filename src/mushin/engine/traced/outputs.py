@@ -1,5 +1,6 @@
 """Taking the traced arrays out of what a task returned, and putting each cell's back in."""
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -7,8 +8,10 @@ from typing import Any
 import jax
 from numpy.typing import NDArray
 
+from mushin.core.extras import is_instance
 from mushin.core.returns import as_mapping
 from mushin.core.scalars import to_numpy
+from mushin.engine.traced.diagnosis import TraceError
 
 
 @dataclass(frozen=True)
@@ -21,7 +24,7 @@ class Template:
 
     Attributes:
         tracers: The arrays that were taken out.
-        texts: The strings that stayed.
+        texts: The strings that stayed, and the keys.
     """
 
     def __init__(self, returned: Any) -> None:
@@ -31,12 +34,20 @@ class Template:
 
     def _with_slots(self, value: Any) -> Any:
         # Not `jax.tree`, which would sort a dict's keys, and so the Dataset's variables.
+        if is_instance(value, "flax.nnx", "Variable"):  # Such as `optimizer.step`.
+            value = value[...]
         if isinstance(value, jax.core.Tracer):
             self.tracers.append(value)
             return _Slot(len(self.tracers) - 1)
+        if type(value).__module__.startswith(("xarray.", "pandas")):
+            raise TraceError(
+                f"Under jit=, the task cannot return a {type(value).__name__}. Return a dict of "
+                "arrays, with a 'step' array for curves, or a list of dicts with 'step'."
+            )
         if (mapping := as_mapping(value)) is not None:
+            self.texts += map(str, mapping)
             return {key: self._with_slots(each) for key, each in mapping.items()}
-        if isinstance(value, list | tuple):
+        if isinstance(value, list | tuple | deque):
             return list(map(self._with_slots, value))
         if isinstance(value, str):
             self.texts.append(value)

@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -49,7 +50,7 @@ class Program:
         blank = [self._arranged(each.values[:1]) for each in inputs]
         self._compiled = jax.jit(run).lower(constants, blank, np.int32(0)).compile()
 
-    @property
+    @cached_property
     def bytes_needed(self) -> int:
         """The memory that a call takes on each device, beside its arguments."""
         memory = self._compiled.memory_analysis()

@@ -60,7 +60,43 @@ def trace_task(call: Call, inputs: Sequence[Input], *, may_vary: bool) -> Trace:
             raise TraceError(
                 f"The task returns a traced value inside the text {text!r}. Return it as a number."
             )
+    _check_ignored(call, inputs, trace)
+    _check_powers(inputs, trace)
     return trace
+
+
+def _check_ignored(call: Call, inputs: Sequence[Input], trace: Trace) -> None:
+    """A parameter that no operation reads must make no difference as a Python number either."""
+    jaxpr = trace.jaxpr
+    read = {id(each) for equation in jaxpr.eqns for each in equation.invars}
+    read |= set(map(id, jaxpr.outvars))
+    ignored = {
+        each.parameter.name: each.values[-1].item()
+        for each, variable in zip(inputs, jaxpr.invars, strict=True)
+        if id(variable) not in read
+    }
+    if ignored and _content(_trace(lambda given: call(given | ignored), inputs)) != _content(trace):
+        raise TraceError(
+            f"Under jit=, the task uses {' or '.join(map(repr, ignored))} only outside JAX, as in "
+            "a text or in isinstance, so all its values would give the same result. Use it in "
+            "JAX's operations, such as jax.random.key, or take it out of jit=."
+        )
+
+
+def _check_powers(inputs: Sequence[Input], trace: Trace) -> None:
+    """Python's `10 ** -3` is 0.001. JAX's, of traced integers, is 0."""
+    pairs = zip(inputs, trace.jaxpr.invars, strict=True)
+    harmless = {id(variable) for each, variable in pairs if each.values.min() >= 0}
+    for equation in trace.jaxpr.eqns:
+        # JAX spells such a power out, halving the exponent. Python's `>>` is another operation.
+        if equation.primitive is not jax.lax.shift_right_logical_p:
+            continue
+        exponent = equation.invars[0]
+        if exponent.aval.weak_type and id(exponent) not in harmless:
+            raise TraceError(
+                "Under jit=, the task raises an integer to a traced integer power, which JAX gets "
+                "wrong if that is negative. Write the base as a float, as in 10.0 ** exponent."
+            )
 
 
 def _trace(call: Call, inputs: Sequence[Input]) -> Trace:
