@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from mushin.engine import compilation
+
 SCRIPT = """
     import os, sys, mushin
     {before}
@@ -52,3 +54,16 @@ def test_the_users_own_cache_settings_win(project, environment):
     assert not Path("cache").exists()
     off = {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     assert "[1, 1, 1]" in project.run("train.py", env=environment | off).stdout
+
+
+def test_the_cache_is_trimmed_before_the_sweep_ends(project, monkeypatch, tmp_path):
+    monkeypatch.setattr(compilation, "_MOST_BYTES", 100)
+    monkeypatch.setattr(compilation, "_SECONDS_BETWEEN_TRIMS", 0.01)
+    old, new = tmp_path / "old", tmp_path / "new"
+    old.write_bytes(bytes(60))
+    os.utime(old, (0, 0))
+    with compilation._trimming(tmp_path):
+        new.write_bytes(bytes(60))
+        # The folder's clock may be too coarse to show the write.
+        project.wait_until(lambda: tmp_path.touch() or not old.exists())
+    assert new.exists()

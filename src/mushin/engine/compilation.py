@@ -3,6 +3,7 @@
 import os
 import platform
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -14,6 +15,7 @@ _DIRECTORY = "jax_compilation_cache_dir"
 _THRESHOLD = "jax_persistent_cache_min_compile_time_secs"
 _DEFAULTS = {_DIRECTORY: None, _THRESHOLD: 1.0}
 _MOST_BYTES = 2 << 30
+_SECONDS_BETWEEN_TRIMS = 30.0
 
 
 @contextmanager
@@ -29,9 +31,7 @@ def compiling_once() -> Iterator[None]:
     settings: dict[str, Any] = {_DIRECTORY: str(folder)}
     if _setting(_THRESHOLD) == _DEFAULTS[_THRESHOLD]:
         settings[_THRESHOLD] = 0.0
-    written = folder.stat().st_mtime_ns
-    with ExitStack() as undo:
-        undo.callback(_trim, folder, written)
+    with _trimming(folder), ExitStack() as undo:
         undo.callback(_reopen_cache)
         for name, value in settings.items():
             undo.callback(_restore, name, value)
@@ -75,14 +75,34 @@ def _private_folder() -> Path | None:
     return folder
 
 
-def _trim(folder: Path, written_before: int) -> None:
+@contextmanager
+def _trimming(folder: Path) -> Iterator[None]:
+    """Also during the block: a program holds the data that it closes over, and may fill a disk."""
+    ended = threading.Event()
+
+    def keep_trimming(written: int) -> None:
+        is_last = False
+        while not is_last:
+            is_last = ended.wait(_SECONDS_BETWEEN_TRIMS)
+            with suppress(OSError):  # Another process is trimming too.
+                before, written = written, folder.stat().st_mtime_ns
+                if written != before:
+                    _trim(folder)
+
+    thread = threading.Thread(target=keep_trimming, args=[folder.stat().st_mtime_ns], daemon=True)
+    thread.start()
+    try:
+        yield
+    finally:
+        ended.set()
+        thread.join()
+
+
+def _trim(folder: Path) -> None:
     """Remove the oldest entries of a cache that grew past its limit."""
-    with suppress(OSError):  # Another process is trimming too.
-        if folder.stat().st_mtime_ns == written_before:
-            return
-        entries = [(entry.stat(), entry) for entry in folder.iterdir()]
-        room = _MOST_BYTES
-        for status, entry in sorted(entries, key=lambda each: -each[0].st_mtime):
-            room -= status.st_size
-            if room < 0:
-                entry.unlink()
+    entries = [(entry.stat(), entry) for entry in folder.iterdir()]
+    room = _MOST_BYTES
+    for status, entry in sorted(entries, key=lambda each: -each[0].st_mtime):
+        room -= status.st_size
+        if room < 0:
+            entry.unlink(missing_ok=True)
