@@ -120,6 +120,22 @@ def test_other_fixed_values_are_other_cells_and_load_never_blends_them(task):
         mushin.load("w", run=1, where={"steps": 10})
 
 
+def test_load_passes_over_a_mistyped_run_once_another_follows_it(task):
+    seeds = multirun([0, 1])
+    task.run(lr=1, seed=seeds)
+    with pytest.raises(TypeError):
+        task.run(lr="1", seed=seeds)
+    with pytest.raises(UsageError, match="run=2"):
+        mushin.load("w")
+    ds = task.run(lr=1, seed=seeds, resume=True)
+    xr.testing.assert_identical(mushin.load("w"), ds)
+    assert len(mushin.load("w", run=2).mushin.failures) == 1
+    [progress] = Path("w/runs").glob("0002-*/progress.json")
+    progress.write_text(progress.read_text().replace("stopped", "running"))
+    with pytest.raises(UsageError, match="run=2"):
+        mushin.load("w")
+
+
 def test_without_resume_cells_run_again_and_the_newest_record_wins():
     task = mushin.sweep(lambda seed: int(Path("n").read_text()), working_dir="w")
     Path("n").write_text("1")
@@ -293,6 +309,20 @@ def test_provenance_names_the_commit_and_grows_with_a_resume(project):
     assert written["config"] == {"seed": [0, 1, 2], "lr": 0.1}
     assert written["command"].endswith("train.py 3")
     assert written["started"] <= written["finished"]
+
+
+def test_code_in_an_untracked_folder_is_dirty_and_results_in_one_are_not(project):
+    script = """
+        import mushin
+        print(mushin.sweep(lambda: 1).run().mushin.provenance["git"]["dirty"])
+    """
+    project.write("src/train.py", script)
+    git = ["git", "-c", "user.name=a", "-c", "user.email=a@example.com"]
+    for command in ["init"], ["add", "src"], ["commit", "-m", "Start"]:
+        subprocess.run([*git, *command], check=True, capture_output=True)
+    project.write("src/new/train.py", script)
+    assert project.run("src/new/train.py").stdout == "True\n"
+    assert project.run("src/train.py").stdout == "False\n"
 
 
 def test_secrets_never_reach_the_disk_and_a_new_one_reruns_nothing(monkeypatch, calls):

@@ -78,3 +78,10 @@ def test_a_slow_cell_is_on_the_disk_before_the_next_starts(monkeypatch):
         return seed and synced.count(the_file("*.jsonl").stat().st_ino)
 
     assert task.run(seed=multirun(range(3)))["score"].values.tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["0.jsonl", "z.jsonl"])
+def test_within_a_run_a_result_counts_over_a_failure_whatever_the_files_times(task, name):
+    failure = {"cell": 1, "seconds": 0, "values": {}, "error": "The job was preempted."}
+    the_file("plan.json").with_name(name).write_text(json.dumps(failure) + "\n")
+    assert finished() == [True] * 3

@@ -46,7 +46,7 @@ def describe_run(plan: "Plan", options: "RunOptions") -> dict[str, Any]:
         "task": plan.signature.task,
         "started": now(),
         "finished": None,
-        "git": _git_state(_project_folder(plan.task)),
+        "git": _git_state(_project_folder(plan.task), _source_files(plan)),
         **describe_machine(),
         "command": plan.scrub(shlex.join(sys.orig_argv)),
         "cwd": plan.scrub(str(Path.cwd())),
@@ -107,7 +107,12 @@ def _project_folder(task: Any) -> Path:
     return file.parent if is_users else Path.cwd()
 
 
-def _git_state(folder: Path) -> dict[str, Any]:
+def _source_files(plan: "Plan") -> set[Path]:
+    names = {each.__code__.co_filename for reach in plan.reaches for each in reach.functions}
+    return {Path(name).resolve() for name in names}
+
+
+def _git_state(folder: Path, sources: set[Path]) -> dict[str, Any]:
     """The commit, the branch, and whether the code differs from the commit. `None` is unknown."""
     status = _output(
         *("git", "--no-optional-locks", "-C", str(folder)),
@@ -119,6 +124,10 @@ def _git_state(folder: Path) -> dict[str, Any]:
     heads = dict(line[2:].split(" ", 1) for line in lines if line.startswith("# "))
     # A new source file may have run; a new results folder did not.
     dirty = any(line[:2] in ("1 ", "2 ", "u ") or line.endswith(_SOURCE_FILES) for line in lines)
+    if not dirty and (untracked := [line[2:] for line in lines if line.startswith("? ")]):
+        # Git lists a new folder without the files in it.
+        top = (_output("git", "-C", str(folder), "rev-parse", "--show-toplevel") or "").strip()
+        dirty = any(file.is_relative_to(Path(top, new)) for new in untracked for file in sources)
     sha = None if heads["branch.oid"] == "(initial)" else heads["branch.oid"]
     return {"sha": sha, "branch": heads["branch.head"], "dirty": dirty or sha is None}
 

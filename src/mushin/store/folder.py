@@ -62,9 +62,12 @@ class Run:
         return self.path.parents[1]
 
     def records(self) -> list[Record]:
-        """The records of all its writers, those of the journal written to last at the end."""
-        journals = sorted(self.path.glob("*.jsonl"), key=lambda path: path.stat().st_mtime_ns)
-        return list(itertools.chain.from_iterable(map(read_journal, journals)))
+        """The records of all its writers. Where a cell was tried twice, a result comes last."""
+        journals = sorted(self.path.glob("*.jsonl"))
+        records = list(itertools.chain.from_iterable(map(read_journal, journals)))
+        if len(journals) > 1:  # Not by the files' times, which a copy of the folder changes.
+            records.sort(key=lambda record: record.error is None)
+        return records
 
 
 def _number(path: Path) -> int:

@@ -9,6 +9,7 @@ from mushin.core.errors import UsageError
 from mushin.core.grid import MAX_CELLS, Grid, Parameter
 from mushin.core.wording import describe_cell, some_of
 from mushin.store.folder import Run, is_sweep_folder, read_runs
+from mushin.store.provenance import read_progress
 from mushin.store.results import Results
 
 
@@ -28,7 +29,8 @@ def read_folder(
     elif where:
         chosen = sweeps
     else:
-        chosen = [one for one in sweeps if not any(_inside(one, other) for other in sweeps)]
+        kept = [each for each in sweeps if each[-1] is runs[-1] or not _came_to_nothing(each)]
+        chosen = [one for one in kept if not any(_inside(one, other) for other in kept)]
     if where:
         chosen = [sweep for sweep in chosen if where.items() <= _fixed(sweep[-1]).items()]
     if len(chosen) != 1:
@@ -61,6 +63,15 @@ def _sweeps(runs: list[Run]) -> list[list[Run]]:
         fixed = frozenset((each.name, each.keys[0]) for each in run.grid.fixed)
         groups.setdefault((run.task, axes, fixed), []).append(run)
     return list(groups.values())
+
+
+def _came_to_nothing(sweep: list[Run]) -> bool:
+    """Whether it has ended without a result, as after a mistyped value."""
+    counts = [read_progress(run.path) for run in sweep]
+    if any(each.get("state", "running") == "running" or each["completed"] for each in counts):
+        return False
+    # The count of a run that was stopped may lag behind its records.
+    return all(record.error is not None for run in sweep for record in run.records())
 
 
 def _feeds(run: Run, sweep: list[Run]) -> bool:
