@@ -116,7 +116,7 @@ class _Worker:
                 stdin=subprocess.DEVNULL,
                 pass_fds=[theirs.fileno()],
                 env=os.environ | worker_environment(number, count),
-                process_group=0,  # Ctrl-C is the driver's, which ends all that the cells started.
+                start_new_session=True,  # Ctrl-C is the driver's, which ends the whole group.
             )
         self.send((sys.path, sys.argv, os.getpid()))
 
