@@ -126,6 +126,9 @@ def test_python_values_stay_as_they_are_beside_configs(conf, value):
     if not isinstance(value, tuple | dict):  # Inside a config, a tuple is a list.
         [inner] = arguments_of(configs={"config": config}, **{"held.x": value})
         assert inner["held"] == {"x": value}
+        config = {"y": 0, "lr": 1, "plain": {"x": 0, "read": ["${lr}"]}}
+        [inner] = arguments_of(configs={"config": config}, lr=value, **{"plain.x": value})
+        assert inner["plain"] == {"x": value, "read": [value]}
 
 
 def test_a_keyword_reaches_interpolations_and_each_cell_gets_its_own_copy():

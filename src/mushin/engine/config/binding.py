@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.types import Override
-from omegaconf import DictConfig, OmegaConf
+from omegaconf import DictConfig, ListConfig, OmegaConf
 
 from mushin.engine.arguments import Arguments
 from mushin.engine.cells import cell_dir, running_cell
@@ -33,6 +33,7 @@ from mushin.engine.config.trees import is_data, node_at, tree_of
 WHOLE_CONFIG = ("cfg", "zen_cfg")
 """The names of a parameter that takes the whole config."""
 
+_FOR_HYDRA = frozenset({"_target_", "_convert_", "_recursive_", "_partial_"})
 _VARIES = ...  # It stays itself when it is pickled.
 
 
@@ -219,10 +220,19 @@ class CellConfig:
 
     def _value(self, name: str) -> Any:
         """As `hydra_zen.zen` gives it: targets are built, and the rest is Python's own types."""
-        with explained(f"Cannot resolve {name!r}"):
-            value = self.config[name]
-        if OmegaConf.is_config(value):
-            value = instantiated(value, name)
-        if OmegaConf.is_config(value):
-            value = OmegaConf.to_object(value)
+        value = _built(self.config, name, name)
         return as_tuple(value) if name in self._binder.tuples else value
+
+
+def _built(parent: Any, key: Any, name: str) -> Any:
+    with explained(f"Cannot resolve {name!r}"):
+        value = parent[key]
+    # Part by part: `instantiate` puts what it built into a config, which reads a `${` in it anew.
+    if isinstance(value, ListConfig):
+        return [_built(value, at, name) for at in range(len(value))]
+    if not isinstance(value, DictConfig):
+        return value
+    if OmegaConf.get_type(value) is dict and _FOR_HYDRA.isdisjoint(value):
+        return {each: _built(value, each, name) for each in value}
+    value = instantiated(value, name)
+    return OmegaConf.to_object(value) if OmegaConf.is_config(value) else value
