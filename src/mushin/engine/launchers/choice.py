@@ -80,7 +80,7 @@ def launch(plan: Plan, options: RunOptions, job: Job, cells: Cells, report: Repo
         from mushin.engine.launchers.executors import ExecutorCarrier
 
         if isinstance(carrier, ExecutorCarrier):
-            parcel = parcel.with_environment()
+            parcel = parcel.with_environment(job)
         batches = split(cells, options, carrier.most_jobs, carrier.cores)
         dispatch(carrier, job, parcel, batches, report)
 

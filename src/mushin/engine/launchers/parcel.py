@@ -63,12 +63,13 @@ class Parcel:
     environment: dict[str, str] = dataclasses.field(default_factory=dict)
     torch_dtype: str | None = None
 
-    def with_environment(self) -> "Parcel":
-        """With the variables that configs read, as a cell is known by their values here."""
+    def with_environment(self, job: Job) -> "Parcel":
+        """With the variables that configs read or set, as a cell is known by their values here."""
         contents = [self.job, *(value for _, value in self.variables.values())]
         named = (name.decode() for each in contents for name in _FROM_ENVIRONMENT.findall(each))
         names = os.environ.keys() & named
         variables = {name: os.environ[name] for name in names if not is_secret_variable(name)}
+        variables |= getattr(job.arguments, "environment", {})
         return dataclasses.replace(self, environment=variables)
 
     def open(self, start_jax: Callable[[], None] | None = None) -> Job:
