@@ -1,3 +1,4 @@
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -46,15 +47,18 @@ def test_results_failures_and_resume_are_those_of_a_serial_run(client):
 
 
 def test_the_users_error_arrives_and_stops_the_rest(client):
-    @mushin.sweep(launcher=client, cells_per_job=500)
+    @mushin.sweep(launcher=client, cells_per_job=2000)
     def task(seed):
+        with contextlib.suppress(FileExistsError):  # The first cell fails, whichever that is.
+            Path("failed").touch(exist_ok=False)
+            raise ZeroDivisionError
         time.sleep(0.05)
-        return 1 / (seed - 3)
+        return seed
 
     with pytest.raises(ZeroDivisionError):
-        task.run(seed=multirun(range(2000)))
-    assert task.run(seed=4)["score"] == 1
-    assert sum(len(path.read_text().splitlines()) for path in Path().rglob("*.jsonl")) < 500
+        task.run(seed=multirun(range(8000)))
+    assert task.run(seed=4)["score"] == 4
+    assert sum(len(path.read_text().splitlines()) for path in Path().rglob("*.jsonl")) < 2000
 
 
 def test_a_cell_that_kills_its_worker_fails_alone(client):

@@ -37,7 +37,7 @@ def test_a_dead_job_costs_only_the_cell_that_killed_it(launcher):
 
 
 @under_both
-def test_a_failure_ends_the_other_jobs_and_brings_the_users_error(launcher, monkeypatch):
+def test_a_failure_ends_the_other_jobs_and_brings_the_users_error(launcher, project, monkeypatch):
     monkeypatch.setattr("mushin.engine.launchers.submitting.cpu_count", lambda: 2)
 
     @mushin.sweep(launcher=launcher, launcher_config={"n_jobs": 2} if launcher == "joblib" else {})
@@ -54,18 +54,14 @@ def test_a_failure_ends_the_other_jobs_and_brings_the_users_error(launcher, monk
         task.run(seed=multirun(range(2)))
     assert "seed=1" in caught.value.__notes__[0]
     assert 'KeyError("lr")' in str(caught.value.__cause__)
-    assert wait_for_the_end_of(int(Path("pid").read_text()))
+    project.wait_until(lambda: has_ended(Path("pid").read_text()))
 
 
-def wait_for_the_end_of(pid):
-    for _ in range(200):
-        try:
-            if psutil.Process(pid).status() == psutil.STATUS_ZOMBIE:
-                return True
-        except psutil.NoSuchProcess:
-            return True
-        time.sleep(0.05)
-    return False
+def has_ended(pid):
+    try:
+        return psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
 
 
 WAITING = """
@@ -96,7 +92,7 @@ def test_jobs_outlive_a_killed_driver_and_no_secret_is_ever_on_disk(launcher, pr
     driver.kill()
     driver.wait()
     Path("go").touch()
-    assert wait_for_the_end_of(int(next(Path().glob("*.pid")).stem))
+    project.wait_until(lambda: has_ended(next(Path().glob("*.pid")).stem))
     assert mushin.load("sweep")["score"].values.tolist() == [len(SECRET) + n for n in range(3)]
     assert not [*Path().rglob("*.pkl"), *Path().rglob("parcel")]
 
@@ -109,7 +105,7 @@ def test_ctrl_c_ends_the_jobs(launcher, project, monkeypatch):
     project.wait_until(lambda: list(Path().glob("*.pid")))
     driver.send_signal(signal.SIGINT)
     assert "KeyboardInterrupt" in driver.communicate(timeout=60)[1]
-    assert wait_for_the_end_of(int(next(Path().glob("*.pid")).stem))
+    project.wait_until(lambda: has_ended(next(Path().glob("*.pid")).stem))
     assert mushin.load("sweep")["mushin_status"].values.tolist() == ["completed", *["missing"] * 2]
 
 

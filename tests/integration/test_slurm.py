@@ -1,7 +1,7 @@
+import contextlib
 import json
 import os
 import signal
-import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +37,25 @@ def wait_for(path):
         time.sleep(0.05)
 
 
+@contextlib.contextmanager
+def meanwhile(slurm, name, act):
+    """Call `act` beside the block. Its error ends the jobs that wait for it, and fails the test."""
+
+    def act_or_cancel():
+        try:
+            act()
+        except BaseException:
+            slurm("scancel", f"--name={name}")
+            raise
+
+    with ThreadPoolExecutor(1) as thread:
+        acted = thread.submit(act_or_cancel)
+        try:
+            yield
+        finally:
+            acted.result()
+
+
 def test_many_cells_are_few_jobs_and_only_the_job_of_a_failed_cell_fails(slurm, name):
     @mushin.sweep(on_error="nan")
     def task(scale, seed):
@@ -64,10 +83,10 @@ def test_scancel_in_mid_sweep_and_a_resume(slurm, name, project):
 
     def cancel():
         project.wait_until(Path("waiting").exists)
+        slurm("scancel", f"--name={name}", "--state=PENDING")  # Or it may take the other's place.
         slurm("scancel", f"--name={name}")
 
-    with ThreadPoolExecutor(1) as user:
-        user.submit(cancel)
+    with meanwhile(slurm, name, cancel):
         ds = task.run(seed=multirun(range(6)), **on_slurm(name, array_parallelism=1))
     assert ds["mushin_status"].values.tolist() == ["completed", *["failed"] * 5]
     assert all("Slurm job" in each["error"] for each in task.workflow.failures)
@@ -93,19 +112,18 @@ def test_a_requeued_job_goes_on_where_it_was(slurm, name, project):
     def task(seed, mushin_resume):
         if seed == 1 and not mushin_resume.is_resume:
             Path("waiting").touch()
-            threading.Event().wait()
+            wait_for("never")
         return mushin_resume.attempt
 
     def preempt():
         project.wait_until(Path("waiting").exists)
         (job,) = slurm.states(name)
         slurm("scancel", "--signal=USR2", job)
-        project.wait_until(lambda: slurm.states(name)[job] == "PENDING")
+        project.wait_until(lambda: slurm.states(name).get(job) == "PENDING")
         # Not in two minutes, nor in the second in which Slurm revoked the job's credential.
         slurm("scontrol", "update", f"JobId={job}", "StartTime=now+2")
 
-    with ThreadPoolExecutor(1) as scheduler:
-        scheduler.submit(preempt)
+    with meanwhile(slurm, name, preempt):
         assert task.run(seed=multirun(range(3)))["score"].values.tolist() == [1, 2, 1]
     assert final_states(slurm, name) == ["COMPLETED"]
 
@@ -117,7 +135,7 @@ def test_the_first_failure_cancels_the_other_jobs(slurm, name):
             wait_for("waiting")
             raise KeyError("lr")
         Path("waiting").touch()
-        threading.Event().wait()
+        wait_for("never")
 
     with pytest.raises(KeyError, match="lr"):
         task.run(seed=multirun(range(6)))

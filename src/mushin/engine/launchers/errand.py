@@ -99,7 +99,8 @@ def minding(desk: Desk, number: int) -> Iterator[None]:
 
     def mind() -> None:
         while not done.wait(_SECONDS_BETWEEN_LOOKS):
-            if desk.is_closed() and not done.is_set():
+            # The driver closes the desk on a job's last word, which must not make that job fail.
+            if desk.is_closed() and not done.wait(_SECONDS_BETWEEN_LOOKS):
                 os._exit(1)
             desk.beat(number)
 

@@ -207,7 +207,7 @@ class _LocalCarrier(_Submitter):
         self._unfinished = [self._jobs[number] for number in self._jobs.keys() & unfinished]
 
     def close(self) -> None:
-        # The closed desk ends a job within a second, and without submitit's own traceback.
+        # The closed desk ends a job within two seconds, without submitit's own traceback.
         limit = time.monotonic() + _EXIT_SECONDS
         for job in self._jobs.values():
             while not job.done() and time.monotonic() < limit:
