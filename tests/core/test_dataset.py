@@ -221,3 +221,10 @@ def test_a_run_without_axes_is_one_cell():
     assert (ds["y"].dims, ds["y"].item(), ds["nothing"].item()) == ((), 2, None)
     xr.testing.assert_identical(mushin.load(mushin.save(ds, "a.nc")), ds)
     assert task.workflow.to_dataframe()["y"].tolist() == [2]
+
+
+def test_a_cell_that_logged_no_row_adds_no_variable():
+    task = mushin.sweep(lambda rows: {"val": [{"step": at, "loss": 1.0} for at in range(rows)]})
+    ds = task.run(rows=multirun([0, 2]))
+    assert list(ds) == ["val.loss"]
+    assert ds["mushin_padding"].values.tolist() == [[True, True], [False, False]]

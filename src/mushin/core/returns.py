@@ -73,7 +73,7 @@ def _add(values: Values, name: str, value: Any) -> None:
             _add_frame(values, "", value.to_frame(name or value.name or SCORE))
     elif (mapping := as_mapping(value)) is not None:
         _add_mapping(values, name, mapping)
-    elif _is_rows(value) or (not name and isinstance(value, Sequence) and len(value) == 0):
+    elif _is_rows(value) or (isinstance(value, Sequence) and len(value) == 0):
         _add_rows(values, name, value)
     else:
         _add_numbers(values, name, value)
