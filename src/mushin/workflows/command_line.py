@@ -106,7 +106,7 @@ def _report(workflow: "BaseWorkflow", dataset: "xr.Dataset", *, list_failures: b
     print(printable(f"Results are in {_short(workflow.working_dir)}"))
     failures = workflow.failures
     for each in failures[:_MOST_FAILURES] if list_failures else ():
-        _say(f"failed: {describe_cell(each['params'])}: {each['error']}")
+        _say(": ".join(filter(None, ("failed", describe_cell(each["params"]), each["error"]))))
     if not completed.all():
         folder = shlex.quote(_short(workflow.working_dir))
         left = completed.size - completed.sum() - len(failures)
