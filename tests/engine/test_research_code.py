@@ -96,6 +96,23 @@ CHANGES = {
         "".join(f"def f{n}(): return f{n + 1}()\n" for n in range(300)) + "f300 = lambda: «1|2»",
         "f0()",
     ),
+    "a method of an own kind of array": (
+        "import numpy as np\nclass A(np.ndarray):\n    def f(self): return «1|2»\n"
+        "DATA = np.ones(2).view(A)",
+        "DATA.f()",
+    ),
+    "an attribute of an own kind of set": (
+        "class S(set): pass\nWORDS = S('ab')\nWORDS.weight = «1|2»",
+        "WORDS.weight",
+    ),
+    "a context variable": (
+        "import contextvars\nLR = contextvars.ContextVar('lr', default=«1|2»)",
+        "LR.get()",
+    ),
+    "a Struct's default": (
+        "import msgspec\nclass Config(msgspec.Struct):\n    lr: int = «1|2»",
+        "Config().lr",
+    ),
     "a regular expression": ("import re\nANSWER = re.compile('«a|b»')", "ANSWER.groups"),
     "a view of a dict": ("CLASSES = {'«cat|dog»': 0}.keys()", "len(CLASSES)"),
     "an iterator's settings": (

@@ -88,11 +88,11 @@ class Content:
         if kind in (dict, MappingProxyType):
             return "dict", *self._items(value)
         if isinstance(value, set | frozenset):
-            return "set", sorted(map(self.digest, value))
+            return "set", sorted(map(self.digest, value)), *self._additions(value)
         if kind in (bytes, bytearray):
             return "bytes", hashlib.sha256(value).hexdigest()
         if isinstance(value, PurePath):
-            return "path", str(value)
+            return "path", str(value), *self._additions(value)
         if is_config(value):
             from mushin.engine.config.targets import config_content
 
@@ -108,12 +108,18 @@ class Content:
             self._each(each for each in vars(kind).values() if _is_own_method(kind, each))
             return qualified_name(kind), value.name, self._each([value.value])
         if (array := _array_in(value)) is not None:
-            return self._array(value, array)
+            return *self._array(value, array), *self._additions(value)
         if (inner := _inner_parts(value)) is not None:
             return kind.__name__, self._each(inner)
         if callable(value) and is_library_name(value):
             return (qualified_name(value),)
         return self._object(value)
+
+    def _additions(self, value: Any) -> tuple[object, ...]:
+        """The methods and attributes of the project's own kind of set, path or array."""
+        if not is_project_class(type(value)):
+            return ()
+        return self.digest(type(value)), *self._items(getattr(value, "__dict__", {}))
 
     def _array(self, value: Any, array: Any) -> tuple[object, ...]:
         if array.dtype.kind in ("O", "T"):

@@ -1,7 +1,9 @@
 """What counts in libraries' objects and settings, where their pickled state would mislead."""
 
+import contextlib
 import random
 import sys
+from contextvars import ContextVar
 from types import FunctionType
 from typing import Any
 
@@ -60,6 +62,9 @@ def essence(value: Any) -> list[Any] | None:
         return [{name: each for name, each in vars(value).items() if name != "_stop_words_id"}]
     if isinstance(value, _VIEWS):  # They cannot be pickled.
         return list(value)
+    if isinstance(value, ContextVar):
+        with contextlib.suppress(LookupError):  # It is not set, and has no default.
+            return [value.get()]
     if is_instance(value, "tqdm.std", "tqdm"):
         return [value.iterable]
     if is_instance(value, "pandas", "DataFrame"):  # Its blocks depend on how it was put together.

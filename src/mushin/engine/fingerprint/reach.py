@@ -252,6 +252,8 @@ class Reach(Content):
             return name, self._each([*cls.__bases__, *methods])
         metaclass = [type(cls)] if project.is_project_class(type(cls)) else []
         self._entries[name].add(hash_parts(self._each([*cls.__bases__, *metaclass])))
+        if defaults := getattr(cls, "__struct_defaults__", ()):  # msgspec keeps them in C.
+            self._entries[f"{name}'s defaults"].add(self.digest(defaults))
         members = {}
         for member, value in list(vars(cls).items()):
             is_special = member.startswith("__") and member not in _CLASS_DATA
