@@ -193,6 +193,7 @@ def test_each_cell_keeps_its_values_when_the_task_reuses_one_object():
         ({"mushin_status": 1}, "taken"),
         (object(), "cannot be stored"),
         ({"model": print}, "'model' cannot be stored"),
+        (np.longdouble(1), "cannot be stored"),
         (None, "is `return` missing"),
         ((0.1, 0.9), "without names"),
         ([{"loss": 1}], "has no 'step'"),

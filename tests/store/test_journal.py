@@ -85,3 +85,8 @@ def test_within_a_run_a_result_counts_over_a_failure_whatever_the_files_times(ta
     failure = {"cell": 1, "seconds": 0, "values": {}, "error": "The job was preempted."}
     the_file("plan.json").with_name(name).write_text(json.dumps(failure) + "\n")
     assert finished() == [True] * 3
+
+
+def test_half_a_character_does_not_cost_the_cell():
+    ds = mushin.sweep(lambda: {"reply": "é \ud83d", "loss": float("inf")}).run()
+    assert (ds["reply"], ds["loss"]) == ("é ?", float("inf"))

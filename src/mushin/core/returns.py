@@ -17,6 +17,7 @@ _SHAPES = (
     "Return a number, a dict, a list of dicts with 'step', a dict of arrays with a 'step' array, "
     "an xarray object or a DataFrame."
 )
+_LONG_DOUBLES = (np.longdouble, np.clongdouble)  # Their bytes differ from machine to machine.
 
 
 class ResultReader:
@@ -118,7 +119,7 @@ def _to_array(name: str, value: Any) -> NDArray[Any]:
         array = to_numpy(value)
         if array.dtype.kind in ("O", "T"):
             return pack([to_plain(each) for each in array.flat]).reshape(array.shape)
-        if array.dtype.kind not in "biufcUMm":
+        if array.dtype.kind not in "biufcUMm" or array.dtype.type in _LONG_DOUBLES:
             raise TypeError(f"an array of {array.dtype}")
     except ResultError:
         raise

@@ -152,7 +152,10 @@ class Driver:
         gaps = []
         if progress.failed:
             first = zip(self.results.failures(), range(3), strict=False)
-            examples = [f"{describe_cell(each['params'])}: {each['error']}" for each, _ in first]
+            examples = [
+                f"{describe_cell(each['params'])}: {each['error']}".removeprefix(": ")
+                for each, _ in first
+            ]
             gaps.append(
                 f"{counted(progress.failed, 'cell')} of {self.plan.grid.size:,} failed, with NaN "
                 f"in place of their results ({some_of(examples, total=progress.failed)}). "

@@ -1,6 +1,7 @@
 """Journals: append-only files of records, one for each writer, so that none needs a lock."""
 
 import io
+import json
 import os
 import time
 import uuid
@@ -96,7 +97,11 @@ class JournalWriter:
                 record.tagged = True
                 record.values = {name: self._tag(each) for name, each in record.values.items()}
                 break
-        return _encode(record) + b"\n"
+        try:
+            return _encode(record) + b"\n"
+        except UnicodeEncodeError:  # Half an emoji, as in a cut reply, must not cost the cell.
+            text = json.dumps(msgspec.to_builtins(record), ensure_ascii=False)
+            return text.encode(errors="replace") + b"\n"
 
     def _tag(self, value: Any) -> Any:
         if type(value) is not Array:
