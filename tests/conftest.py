@@ -26,6 +26,20 @@ def scratch_working_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
+@pytest.fixture
+def run_notebook():
+    def run(notebook, **settings):
+        import nbclient
+        from jupyter_client import AsyncKernelManager
+
+        # Over files, as another process may take a port between its choice and its use.
+        kernel = AsyncKernelManager(transport="ipc", ip="kernel")
+        client = nbclient.NotebookClient(notebook, kernel, startup_timeout=300, **settings)
+        client.execute(cleanup_kc=True)
+
+    return run
+
+
 class Project:
     """A user's project in the test's folder, whose scripts run in processes of their own."""
 

@@ -1,7 +1,6 @@
 import importlib
 import sys
 import textwrap
-from pathlib import Path
 
 import pytest
 
@@ -287,8 +286,7 @@ def test_the_target_of_a_config_is_code(project, restart):
         task.run(model=hydra_zen.builds(restart().Model, width=1))
 
 
-def test_a_real_notebook_runs_on_workers_shows_a_bar_and_notices_a_changed_global():
-    import nbclient
+def test_a_real_notebook_runs_on_workers_shows_a_bar_and_notices_a_changed_global(run_notebook):
     import nbformat
 
     cells = [
@@ -301,8 +299,7 @@ def test_a_real_notebook_runs_on_workers_shows_a_bar_and_notices_a_changed_globa
     notebook = nbformat.v4.new_notebook(
         cells=[nbformat.v4.new_code_cell(textwrap.dedent(cell)) for cell in cells]
     )
-    resources = {"metadata": {"path": str(Path.cwd())}}
-    nbclient.NotebookClient(notebook, allow_errors=True, resources=resources).execute()
+    run_notebook(notebook, allow_errors=True)
     *bar, result = notebook.cells[2].outputs
     assert result["data"]["text/plain"] == "[1, 2, 3]"
     assert "3/3" in "".join(each["text"] for each in bar)

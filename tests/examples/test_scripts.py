@@ -1,6 +1,5 @@
 from pathlib import Path
 
-import nbclient
 import nbformat
 
 import mushin
@@ -29,9 +28,9 @@ def test_the_suite_measures_a_transformer(project):
     assert all(word in printed for word in ("perplexity", "latency", "throughput"))
 
 
-def test_the_tutorial_runs_in_a_real_kernel():
+def test_the_tutorial_runs_in_a_real_kernel(run_notebook):
     notebook = nbformat.read(ROOT / "examples/tutorial.ipynb", as_version=4)
-    nbclient.NotebookClient(notebook, resources={"metadata": {"path": "."}}).execute()
+    run_notebook(notebook)
     outputs = [each for cell in notebook.cells for each in cell.get("outputs", ())]
     assert any("image/png" in each.get("data", ()) for each in outputs)
     assert any("<table" in each.get("data", {}).get("text/html", "") for each in outputs)

@@ -8,10 +8,8 @@ from concurrent.futures import Future
 from functools import partial
 from operator import eq
 
-import nbclient
 import nbformat
 import pytest
-from jupyter_client import AsyncKernelManager
 
 from mushin.core.errors import UsageError
 from mushin.llm import compare_llms, llm_judge
@@ -190,7 +188,7 @@ def test_an_exit_in_an_async_system_does_not_hang(words):
         compare_llms({"a": system}, words, eq, concurrency=2)
 
 
-def test_in_a_notebook():
+def test_in_a_notebook(run_notebook):
     define = """
 async def system(inputs, seed):
     calls.extend(inputs)
@@ -210,9 +208,7 @@ calls, log, PROMPT = [], [], ""
 """
     cells = [start, define, compare, define, compare, "PROMPT = 'no '", compare, "log"]
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-    # Over files, as another process may take a port between its choice and its use.
-    kernel = AsyncKernelManager(transport="ipc", ip="kernel")
-    nbclient.NotebookClient(notebook, kernel, startup_timeout=300).execute(cleanup_kc=True)
+    run_notebook(notebook)
     assert notebook.cells[-1].outputs[-1].data["text/plain"] == "[(3, 1.0), (3, 1.0), (6, 0.0)]"
     assert "<table" in notebook.cells[2].outputs[-1].data["text/html"]
 
