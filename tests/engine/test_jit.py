@@ -48,8 +48,8 @@ def programs(monkeypatch):
     """The width of each program that is compiled."""
     widths, real = [], runner.Program
 
-    def counted(*arguments):
-        program = real(*arguments)
+    def counted(*arguments, **options):
+        program = real(*arguments, **options)
         widths.append(program.width)
         return program
 
@@ -351,6 +351,27 @@ def test_the_tuner_keeps_what_measures_faster():
 def test_the_tuner_compiles_nothing_more_for_a_short_job_and_keeps_long_rounds_narrow():
     assert tune(lambda width: 0.05, 32, on_cpu=True)[0] == [1]
     assert tune(lambda width: 3600.0 * width, 100, on_cpu=False) == ([1, 4, 1], 4 * 3600)
+
+
+@pytest.mark.parametrize(
+    ("strategy", "long_seconds", "expected"),
+    [("auto", 1e9, [True]), ("auto", 0, [True, False]), ("loop", 1e9, [False])],
+)
+def test_only_a_short_job_is_left_with_a_quick_compilation(
+    monkeypatch, strategy, long_seconds, expected
+):
+    quick, real = [], jax.stages.Lowered.compile
+
+    def watched(lowered, options):
+        quick.append(options is not None)
+        return real(lowered, options)
+
+    monkeypatch.setattr(jax.stages.Lowered, "compile", watched)
+    monkeypatch.setattr("mushin.engine.traced.tuner._LONG_GROUP_SECONDS", long_seconds)
+    monkeypatch.setattr("mushin.engine.traced.tuner._CHUNK_SECONDS", 0)  # A cell a chunk.
+    task = mushin.sweep(lambda seed: seed * 2, jit="seed", jit_strategy=strategy)
+    assert task.run(seed=multirun(range(4)))["score"].values.tolist() == [0, 2, 4, 6]
+    assert quick == expected
 
 
 def test_a_task_may_put_a_traced_value_in_a_global():

@@ -17,6 +17,8 @@ from mushin.engine.traced.tracing import Trace
 
 _MOST_ROUNDS = 4096
 _MOST_OUTPUT_BYTES = 16 << 20
+# On a CPU this saves much of the compilation and costs little speed. Level 0 runs 3 times slower.
+_QUICK = {"xla_backend_optimization_level": 1}
 _SPLIT, _WHOLE = PartitionSpec("cells"), PartitionSpec()
 
 
@@ -32,7 +34,14 @@ class Program:
     """
 
     def __init__(
-        self, trace: Trace, constants: list[Any], inputs: Sequence[Input], width: int, cells: int
+        self,
+        trace: Trace,
+        constants: list[Any],
+        inputs: Sequence[Input],
+        width: int,
+        cells: int,
+        *,
+        quick: bool,
     ) -> None:
         self.width = width
         self._trace = trace
@@ -48,7 +57,8 @@ class Program:
             specs = (_WHOLE, _SPLIT, _WHOLE)
             run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
         blank = [self._arranged(each.values[:1]) for each in inputs]
-        self._compiled = jax.jit(run).lower(constants, blank, np.int32(0)).compile()
+        lowered = jax.jit(run).lower(constants, blank, np.int32(0))
+        self._compiled = lowered.compile(dict(_QUICK) if quick else None)
 
     @cached_property
     def bytes_needed(self) -> int:

@@ -24,13 +24,13 @@ from mushin.store.journal import JournalWriter
 
 
 class _Group:
-    """The trace of cells that differ only in traced values, and its programs by width."""
+    """The trace of cells that differ only in traced values, and its programs so far."""
 
     def __init__(self, first: int, trace: Trace) -> None:
         self.first = first
         self.trace = trace
         self.constants = on_devices(trace.constants)
-        self.programs: dict[int, tuple[Program, float]] = {}
+        self.programs: dict[tuple[int, bool], tuple[Program, float]] = {}
 
 
 class ChunkRunner:
@@ -117,12 +117,14 @@ class ChunkRunner:
         return self._group
 
     def _program(self, group: _Group) -> tuple[Program, float]:
-        width = self._tuner.width
-        if width not in group.programs:
+        width, quick = self._tuner.width, self._tuner.quick
+        if (width, quick) not in group.programs:
             started = time.perf_counter()
-            program = Program(group.trace, group.constants, self._inputs, width, self._group_size)
-            group.programs[width] = program, time.perf_counter() - started
-        return group.programs[width]
+            program = Program(
+                group.trace, group.constants, self._inputs, width, self._group_size, quick=quick
+            )
+            group.programs[width, quick] = program, time.perf_counter() - started
+        return group.programs[width, quick]
 
 
 def _is_out_of_memory(error: Exception) -> bool:

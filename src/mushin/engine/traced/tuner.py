@@ -8,6 +8,7 @@ _LONGEST_ROUND_SECONDS = 30.0
 _FIRST_PINNED_WIDTH = 32
 _WIDEST = 4096
 _CLEAR_GAIN = 0.9
+_LONG_GROUP_SECONDS = 30.0
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,10 @@ class Tuner:
     """Starts with a loop, tries a wider `vmap` if that could repay its compilation, keeps the best.
 
     Trials run real cells, so only their compilation is extra. Counts of cells are for one device.
+
+    Attributes:
+        width: The cells that the next chunk runs side by side.
+        quick: Whether its program is to be compiled quickly, and may run a few percent slower.
     """
 
     def __init__(self, strategy: str, group_cells: int, *, on_cpu: bool) -> None:
@@ -36,6 +41,8 @@ class Tuner:
         self._widest = 1 if strategy == "loop" else min(group_cells, _WIDEST)
         first = _FIRST_PINNED_WIDTH if strategy == "vmap" else 1
         self.width = self._even(min(first, self._widest))
+        # What a pinned strategy computes must not depend on timings, even in the last bit.
+        self.quick = on_cpu and strategy == "auto"
         self._best: Timing | None = None
         self._last: Timing | None = None
         self._first_round_seconds = math.inf
@@ -55,7 +62,7 @@ class Tuner:
         return max(1, int(seconds / self._last.round_seconds))
 
     def observe(self, timing: Timing, cells_left: int) -> None:
-        """Take in a chunk that ran, and set `width` for the next."""
+        """Take in a chunk that ran, and set `width` and `quick` for the next."""
         is_new = self._last is None or self._last.width != timing.width
         self._chunks = 1 if is_new else self._chunks + 1
         self._last = timing
@@ -71,6 +78,8 @@ class Tuner:
             self.width = self._widest = best.width
             return
         self._best = timing
+        if min(cells_left, self._group_cells) * timing.cell_seconds > _LONG_GROUP_SECONDS:
+            self.quick = False
         self.width = self._next_width(timing, cells_left)
 
     def narrow(self, share: float) -> bool:
