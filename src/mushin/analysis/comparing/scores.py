@@ -72,14 +72,15 @@ def check_complete(data: xr.Dataset, *, allow_incomplete: bool) -> list[str]:
     # Joining sweeps of different sizes leaves NaN where no cell was ever planned.
     status = data[STATUS].variable
     status = status.fillna(COMPLETED) if status.dtype.kind in "Of" else status
+    if allow_incomplete:
+        count = int((status.values != COMPLETED).sum())
+        left_out = f"Left out: {counted(count, 'failed or missing run')} of {status.size:,}."
+        return [left_out] if count else []
     try:
         require_complete(data.assign_coords({STATUS: status}))
     except IncompleteSweepError as error:
-        if not allow_incomplete:
-            advice = "allow_incomplete=True leaves them out, and says so under the table."
-            raise IncompleteSweepError(f"{error} {advice}") from None
-        left_out = counted(int((status != COMPLETED).sum()), "failed or missing run")
-        return [f"Left out: {left_out} of {status.size:,}."]
+        advice = "allow_incomplete=True leaves them out, and says so under the table."
+        raise IncompleteSweepError(f"{error} {advice}") from None
     return []
 
 
