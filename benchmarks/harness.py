@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tempfile
 from dataclasses import dataclass
+from operator import itemgetter
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -53,7 +54,12 @@ def measure(python, script, *args):
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def fastest(python, script, *args, repeats=3):
+def fastest(*job, repeats=3):
     """The figures of the run with the least `seconds`, which other load disturbed least."""
-    runs = (measure(python, script, *args) for _ in range(repeats))
-    return min(runs, key=lambda figures: figures["seconds"])
+    return fastest_by_turns([job], repeats)[0]
+
+
+def fastest_by_turns(jobs, repeats=3):
+    """The same for each of several jobs. They take turns, so that other load falls on all alike."""
+    turns = [[measure(*job) for job in jobs] for _ in range(repeats)]
+    return [min(runs, key=itemgetter("seconds")) for runs in zip(*turns, strict=True)]

@@ -1,7 +1,7 @@
 """JAX sweeps from a cold cache, compilation included."""
 
 import numpy as np
-from harness import OURS, PEERS, Row, fastest, measure
+from harness import OURS, PEERS, Row, fastest, fastest_by_turns, measure
 
 NAMES = {
     "small": "4 rates × 8 seeds, small MLP",
@@ -20,8 +20,9 @@ def rows():
 
     cell_seconds = fastest(OURS, "trivial.py", "mushin", 100_000)["seconds"] / 100_000
     for work, name in NAMES.items():
-        ours = fastest(OURS, "jax_sweep.py", "jit", work)
-        by_hand = {way: fastest(OURS, "jax_sweep.py", way, work) for way in ("loop", "vmap")}
+        jobs = [(OURS, "jax_sweep.py", way, work) for way in ("jit", "loop", "vmap")]
+        ours, loop, vmap = fastest_by_turns(jobs)
+        by_hand = {"loop": loop, "vmap": vmap}
         way = min(by_hand, key=lambda way: by_hand[way]["seconds"])
         np.testing.assert_allclose(ours["values"], by_hand[way]["values"], atol=0.02)
         if work == "small":

@@ -1,11 +1,11 @@
 """Peak memory of the segmentation battery on a stream: `evaluate_memory.py BATCHES`."""
 
 import json
-import resource
 import sys
 
 import numpy as np
 from flax import nnx
+from memory import peak_megabytes
 
 from mushin.benchmark import compare
 
@@ -16,4 +16,4 @@ batches = (
 )
 models = [nnx.Conv(3, 21, (1, 1), rngs=nnx.Rngs(seed)) for seed in range(4)]
 compare({"first": models[:2], "second": models[2:]}, batches, "segmentation", num_classes=21)
-print(json.dumps({"megabytes": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}))
+print(json.dumps({"megabytes": peak_megabytes()}))

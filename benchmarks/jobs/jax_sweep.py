@@ -3,6 +3,7 @@
 Imports and loading the data are not timed. Compiling is.
 """
 
+import gc
 import itertools
 import json
 import sys
@@ -41,6 +42,7 @@ if way in ("plain", "jit"):
     import mushin
     from mushin import multirun, sweep  # noqa: F401
 
+gc.collect()  # Else what the imports left costs some ways 0.1 s, and others nothing.
 started, cpu = time.perf_counter(), time.process_time()
 values = {"loop": loop, "vmap": vmap}.get(way, swept)()
 seconds, cpu = time.perf_counter() - started, time.process_time() - cpu

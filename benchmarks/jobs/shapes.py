@@ -1,12 +1,12 @@
 """Time a sweep of an unusual shape, then `load` and a resume of it: `shapes.py SHAPE SCALE`."""
 
 import json
-import resource
 import sys
 import time
 
 import numpy as np
 import xarray
+from memory import peak_megabytes
 
 import mushin
 from mushin import multirun, sweep
@@ -59,5 +59,5 @@ def run():
 
 
 figures = {"seconds": timed(run), "resume": timed(run), "load": timed(lambda: mushin.load("sweep"))}
-figures["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+figures["megabytes"] = peak_megabytes()
 print(json.dumps(figures))

@@ -1,12 +1,12 @@
 """Time durable trivial cells, up to a Dataset: `trivial.py TOOL CELLS`. Imports are not timed."""
 
 import json
-import resource
 import sys
 import time
 
 import numpy as np
 import xarray
+from memory import peak_megabytes
 
 tool, cells = sys.argv[1], int(sys.argv[2])
 xarray.DataArray(np.zeros(1))  # xarray imports more at its first array.
@@ -50,7 +50,7 @@ started = time.perf_counter()
 ds = run()
 figures["seconds"] = time.perf_counter() - started
 assert float(ds["y"].sum()) == sum(a * 0.5 * 10 + 45 for a in grid["a"])
-figures["megabytes"] = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+figures["megabytes"] = peak_megabytes()
 if "--reload" in sys.argv:
     started = time.perf_counter()
     mushin.load("sweep")
