@@ -27,13 +27,17 @@ class Row:
 
     def __str__(self):
         ratio = self.theirs / self.ours
-        goal = "" if self.goal is None else f"{self.goal:.3g}×"
+        goal = "" if self.goal is None else f"{_rounded(self.goal, 3)}×"
         if self.goal is not None:
-            goal += " met" if ratio >= self.goal else " MISSED"
+            goal += " met" if ratio >= self.goal else " **missed**"
         return (
-            f"| {self.work} | {self.ours:,.4g} {self.unit} | {self.peer} "
-            f"| {self.theirs:,.4g} {self.unit} | {ratio:,.2f}× | {goal} |"
+            f"| {self.work} | {_rounded(self.ours, 4)} {self.unit} | {self.peer} "
+            f"| {_rounded(self.theirs, 4)} {self.unit} | {ratio:,.2f}× | {goal} |"
         )
+
+
+def _rounded(number, digits):
+    return f"{float(f'{number:.{digits}g}'):,g}"
 
 
 def measure(python, script, *args):

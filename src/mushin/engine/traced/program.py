@@ -18,7 +18,7 @@ from mushin.engine.traced.tracing import Trace
 _MOST_ROUNDS = 4096
 _MOST_OUTPUT_BYTES = 16 << 20
 # On a CPU this saves much of the compilation and costs little speed. Level 0 runs 3 times slower.
-_QUICK = {"xla_backend_optimization_level": 1}
+_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
 _SPLIT, _WHOLE = PartitionSpec("cells"), PartitionSpec()
 
 
@@ -58,7 +58,7 @@ class Program:
             run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
         blank = [self._arranged(each.values[:1]) for each in inputs]
         lowered = jax.jit(run).lower(constants, blank, np.int32(0))
-        self._compiled = lowered.compile(dict(_QUICK) if quick else None)
+        self._compiled = lowered.compile(_QUICK if quick else None)
 
     @cached_property
     def bytes_needed(self) -> int:
