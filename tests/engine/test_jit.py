@@ -48,8 +48,8 @@ def programs(monkeypatch):
     """The width of each program that is compiled."""
     widths, real = [], runner.Program
 
-    def counted(*arguments, **options):
-        program = real(*arguments, **options)
+    def counted(*arguments):
+        program = real(*arguments)
         widths.append(program.width)
         return program
 
@@ -335,8 +335,9 @@ def tune(round_seconds, cells, *, on_cpu, compile_seconds=2.0):
         width, rounds = tuner.width, min(tuner.rounds, -(-cells // tuner.width))
         widths += [width] * (widths[-1:] != [width])
         longest = max(longest, rounds * round_seconds(width))
-        cells -= rounds * width
-        tuner.observe(Timing(width, round_seconds(width), compile_seconds), max(cells, 0))
+        left = max(cells - rounds * width, 0)
+        tuner.observe(Timing(width, round_seconds(width), compile_seconds), left)
+        cells = left if tuner.accepts(width) else cells
     return widths, longest
 
 
@@ -353,25 +354,57 @@ def test_the_tuner_compiles_nothing_more_for_a_short_job_and_keeps_long_rounds_n
     assert tune(lambda width: 3600.0 * width, 100, on_cpu=False) == ([1, 4, 1], 4 * 3600)
 
 
+@pytest.mark.parametrize("loop_seconds", [1e-3, 0.1])
+@pytest.mark.parametrize(("gain", "is_kept"), [(0.5, False), (1.6, False), (3, True)])
+def test_on_a_cpu_only_a_far_faster_vmap_leaves_results(monkeypatch, loop_seconds, gain, is_kept):
+    ran = runner.Program.__call__
+
+    def marked(program, values):
+        return [output + (program.width > 1) / 2 for output in ran(program, values)]
+
+    def modelled(width, *_):
+        return Timing(width, loop_seconds * width / (gain if width > 1 else 1), 1e-3)
+
+    widths = []
+    monkeypatch.setattr(runner.Program, "__call__", marked)
+    monkeypatch.setattr(runner, "Timing", lambda *a: widths.append(a[0]) or modelled(*a))
+    ds = mushin.sweep(lambda shift, seed: seed * 1.0, jit="seed").run(
+        shift=multirun([0, 1]), seed=multirun(range(40))
+    )
+    assert max(widths) > 1
+    assert (np.floor(ds["score"]) == ds["seed"]).all()
+    assert (ds["score"] != ds["seed"]).any() == is_kept
+
+
+@pytest.mark.parametrize("cells", [20, 40, 70, 500])
+def test_a_lost_trial_of_slow_cells_is_a_small_part_of_the_job(cells):
+    widths, _ = tune(lambda width: 3600.0 * width, cells, on_cpu=True)
+    assert widths == ([1, 4, 1] if cells > 64 else [1])
+
+
+def test_a_trial_is_not_judged_by_another_programs_speed():
+    tuner = Tuner("auto", 100, on_cpu=True)
+    tuner.observe(Timing(1, 0.1, 0.1), 1000)
+    assert tuner.width > 1
+    tuner.start_group()
+    assert tuner.width == 1
+
+
 @pytest.mark.parametrize(
-    ("strategy", "long_seconds", "expected"),
-    [("auto", 1e9, [True]), ("auto", 0, [True, False]), ("loop", 1e9, [False])],
+    ("flags", "level"), [("", 1), ("--xla_backend_optimization_level=3", None)]
 )
-def test_only_a_short_job_is_left_with_a_quick_compilation(
-    monkeypatch, strategy, long_seconds, expected
-):
-    quick, real = [], jax.stages.Lowered.compile
+def test_a_cpu_compiles_quickly_unless_the_user_set_a_level(monkeypatch, flags, level):
+    levels, real = [], jax.stages.Lowered.compile
 
     def watched(lowered, options):
-        quick.append(options is not None)
+        levels.append(options.get("xla_backend_optimization_level"))
         return real(lowered, options)
 
+    jax.devices()  # XLA reads its flags now, so that other tests keep theirs.
+    monkeypatch.setenv("XLA_FLAGS", flags)
     monkeypatch.setattr(jax.stages.Lowered, "compile", watched)
-    monkeypatch.setattr("mushin.engine.traced.tuner._LONG_GROUP_SECONDS", long_seconds)
-    monkeypatch.setattr("mushin.engine.traced.tuner._CHUNK_SECONDS", 0)  # A cell a chunk.
-    task = mushin.sweep(lambda seed: seed * 2, jit="seed", jit_strategy=strategy)
-    assert task.run(seed=multirun(range(4)))["score"].values.tolist() == [0, 2, 4, 6]
-    assert quick == expected
+    mushin.sweep(lambda seed: seed * 2, jit="seed").run(seed=multirun([1]))
+    assert levels == [level]
 
 
 def test_a_task_may_put_a_traced_value_in_a_global():

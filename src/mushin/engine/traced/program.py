@@ -17,8 +17,7 @@ from mushin.engine.traced.tracing import Trace
 
 _MOST_ROUNDS = 4096
 _MOST_OUTPUT_BYTES = 16 << 20
-# On a CPU this saves much of the compilation and costs little speed. Level 0 runs 3 times slower.
-_QUICK: dict[str, Any] = {"xla_backend_optimization_level": 1}
+_LEVEL = "xla_backend_optimization_level"
 _SPLIT, _WHOLE = PartitionSpec("cells"), PartitionSpec()
 
 
@@ -34,14 +33,7 @@ class Program:
     """
 
     def __init__(
-        self,
-        trace: Trace,
-        constants: list[Any],
-        inputs: Sequence[Input],
-        width: int,
-        cells: int,
-        *,
-        quick: bool,
+        self, trace: Trace, constants: list[Any], inputs: Sequence[Input], width: int, cells: int
     ) -> None:
         self.width = width
         self._trace = trace
@@ -58,7 +50,7 @@ class Program:
             run = jax.shard_map(run, mesh=mesh, in_specs=specs, out_specs=_SPLIT, check_vma=False)
         blank = [self._arranged(each.values[:1]) for each in inputs]
         lowered = jax.jit(run).lower(constants, blank, np.int32(0))
-        self._compiled = lowered.compile(_QUICK if quick else None)
+        self._compiled = lowered.compile(_compiler_options(mesh))
 
     @cached_property
     def bytes_needed(self) -> int:
@@ -108,6 +100,19 @@ def device_mesh() -> Mesh:
     if chosen is None or isinstance(chosen, str):
         return Mesh(np.array(jax.local_devices(backend=chosen)), ("cells",))
     return Mesh(np.array([chosen]), ("cells",))
+
+
+def is_cpu(mesh: Mesh) -> bool:
+    """Whether its devices are a CPU's."""
+    return bool(mesh.devices.flat[0].platform == "cpu")
+
+
+def _compiler_options(mesh: Mesh) -> dict[str, Any]:
+    """A CPU's level 1 saves much of the compilation and costs little speed.
+
+    Levels round differently, so this must not depend on how long the job seems to be.
+    """
+    return {_LEVEL: 1} if is_cpu(mesh) and _LEVEL not in os.environ.get("XLA_FLAGS", "") else {}
 
 
 def on_devices(constants: Sequence[Any]) -> list[Any]:

@@ -17,20 +17,20 @@ from mushin.engine.job import Job, Report
 from mushin.engine.traced.diagnosis import TraceError
 from mushin.engine.traced.groups import groups_of
 from mushin.engine.traced.inputs import read_inputs
-from mushin.engine.traced.program import Program, device_mesh, free_bytes, on_devices
+from mushin.engine.traced.program import Program, device_mesh, free_bytes, is_cpu, on_devices
 from mushin.engine.traced.tracing import Trace, trace_task
 from mushin.engine.traced.tuner import Timing, Tuner
 from mushin.store.journal import JournalWriter
 
 
 class _Group:
-    """The trace of cells that differ only in traced values, and its programs so far."""
+    """The trace of cells that differ only in traced values, and its programs by width."""
 
     def __init__(self, first: int, trace: Trace) -> None:
         self.first = first
         self.trace = trace
         self.constants = on_devices(trace.constants)
-        self.programs: dict[tuple[int, bool], tuple[Program, float]] = {}
+        self.programs: dict[int, tuple[Program, float]] = {}
 
 
 class ChunkRunner:
@@ -43,9 +43,7 @@ class ChunkRunner:
         mesh = device_mesh()
         self._devices = mesh.size
         self._tuner = Tuner(
-            job.jit_strategy,
-            math.ceil(self._group_size / mesh.size),
-            on_cpu=mesh.devices.flat[0].platform == "cpu",
+            job.jit_strategy, math.ceil(self._group_size / mesh.size), on_cpu=is_cpu(mesh)
         )
         self._group: _Group | None = None
 
@@ -75,7 +73,7 @@ class ChunkRunner:
         return len(cells)
 
     def _run_chunk(self, first: int, cells: Cells, cells_left: int) -> int:
-        """Run the first few of `cells`, and return how many: none if memory ran out."""
+        """Run the first few of `cells`, and return how many: none if they must run another way."""
         group, tuner = self._group_at(first), self._tuner
         try:
             program, compile_seconds = self._program(group)
@@ -91,12 +89,14 @@ class ChunkRunner:
                 return 0
             raise
         seconds = time.perf_counter() - started
-        each = round(seconds / len(chunk), 6)
-        results = map(self._read, group.trace.template.filled(outputs, len(chunk)))
-        self._journal.append(*map(Record, chunk.tolist(), [each] * len(chunk), results))
         rounds = math.ceil(len(chunk) / program.least)
         timing = Timing(program.width, seconds / rounds, compile_seconds)
         tuner.observe(timing, (cells_left - len(chunk)) // self._devices)
+        if not tuner.accepts(program.width):
+            return 0
+        each = round(seconds / len(chunk), 6)
+        results = map(self._read, group.trace.template.filled(outputs, len(chunk)))
+        self._journal.append(*map(Record, chunk.tolist(), [each] * len(chunk), results))
         return len(chunk)
 
     def _values(self, cells: Cells) -> list[NDArray[Any]]:
@@ -117,14 +117,12 @@ class ChunkRunner:
         return self._group
 
     def _program(self, group: _Group) -> tuple[Program, float]:
-        width, quick = self._tuner.width, self._tuner.quick
-        if (width, quick) not in group.programs:
+        width = self._tuner.width
+        if width not in group.programs:
             started = time.perf_counter()
-            program = Program(
-                group.trace, group.constants, self._inputs, width, self._group_size, quick=quick
-            )
-            group.programs[width, quick] = program, time.perf_counter() - started
-        return group.programs[width, quick]
+            program = Program(group.trace, group.constants, self._inputs, width, self._group_size)
+            group.programs[width] = program, time.perf_counter() - started
+        return group.programs[width]
 
 
 def _is_out_of_memory(error: Exception) -> bool:

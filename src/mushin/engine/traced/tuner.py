@@ -8,7 +8,7 @@ _LONGEST_ROUND_SECONDS = 30.0
 _FIRST_PINNED_WIDTH = 32
 _WIDEST = 4096
 _CLEAR_GAIN = 0.9
-_LONG_GROUP_SECONDS = 30.0
+_GAIN_BEYOND_NOISE = 0.5
 
 
 @dataclass(frozen=True)
@@ -28,11 +28,11 @@ class Timing:
 class Tuner:
     """Starts with a loop, tries a wider `vmap` if that could repay its compilation, keeps the best.
 
-    Trials run real cells, so only their compilation is extra. Counts of cells are for one device.
+    Trials run real cells. But `vmap` rounds otherwise than the loop, and training amplifies that.
+    On a CPU they are often about as fast, and other load must not decide a result: there the loop
+    gives way only to a large gain, and a trial that loses is thrown away.
 
-    Attributes:
-        width: The cells that the next chunk runs side by side.
-        quick: Whether its program is to be compiled quickly, and may run a few percent slower.
+    Counts of cells are for one device.
     """
 
     def __init__(self, strategy: str, group_cells: int, *, on_cpu: bool) -> None:
@@ -41,8 +41,6 @@ class Tuner:
         self._widest = 1 if strategy == "loop" else min(group_cells, _WIDEST)
         first = _FIRST_PINNED_WIDTH if strategy == "vmap" else 1
         self.width = self._even(min(first, self._widest))
-        # What a pinned strategy computes must not depend on timings, even in the last bit.
-        self.quick = on_cpu and strategy == "auto"
         self._best: Timing | None = None
         self._last: Timing | None = None
         self._first_round_seconds = math.inf
@@ -51,6 +49,16 @@ class Tuner:
     def start_group(self) -> None:
         """Another program may be slower by any factor, so its first chunk is one round again."""
         self._last = None
+        if self._best and self._best.width < self.width:  # A trial cannot span two programs.
+            self.width = self._best.width
+
+    def accepts(self, width: int) -> bool:
+        """Whether the results of the chunk just observed, of this width, are to be kept."""
+        return width == 1 or not self._loop_leads
+
+    @property
+    def _loop_leads(self) -> bool:
+        return self._on_cpu and self._best is not None and self._best.width == 1
 
     @property
     def rounds(self) -> int:
@@ -62,24 +70,18 @@ class Tuner:
         return max(1, int(seconds / self._last.round_seconds))
 
     def observe(self, timing: Timing, cells_left: int) -> None:
-        """Take in a chunk that ran, and set `width` and `quick` for the next."""
+        """Take in a chunk that ran, and set `width` for the next."""
         is_new = self._last is None or self._last.width != timing.width
         self._chunks = 1 if is_new else self._chunks + 1
         self._last = timing
         self._first_round_seconds = min(self._first_round_seconds, timing.round_seconds)
         if is_new and timing.round_seconds < _CHUNK_SECONDS / 100:
             return
-        best = self._best
-        if (
-            best
-            and best.width < timing.width
-            and timing.cell_seconds > _CLEAR_GAIN * best.cell_seconds
-        ):
+        best, gain = self._best, _GAIN_BEYOND_NOISE if self._loop_leads else _CLEAR_GAIN
+        if best and best.width < timing.width and timing.cell_seconds > gain * best.cell_seconds:
             self.width = self._widest = best.width
             return
         self._best = timing
-        if min(cells_left, self._group_cells) * timing.cell_seconds > _LONG_GROUP_SECONDS:
-            self.quick = False
         self.width = self._next_width(timing, cells_left)
 
     def narrow(self, share: float) -> bool:
@@ -92,7 +94,7 @@ class Tuner:
     def _next_width(self, timing: Timing, cells_left: int) -> int:
         longest = max(_LONGEST_ROUND_SECONDS, 1.5 * self._first_round_seconds)
         # A wider `vmap` often loses on a CPU, so there it is tried on a small part of a long job.
-        payback, part = (6.0, 8) if self._on_cpu else (1.5, 1)
+        payback, part = (6.0, 16) if self._on_cpu else (1.5, 1)
         seconds_left = cells_left * timing.cell_seconds
         if seconds_left < payback * timing.compile_seconds or timing.round_seconds > longest:
             return timing.width
@@ -100,7 +102,8 @@ class Tuner:
         if self._on_cpu:
             in_time = min(in_time, max(4 * timing.width, int(_CHUNK_SECONDS / timing.cell_seconds)))
         wider = self._even(max(1, min(in_time, cells_left // part, self._widest)))
-        return wider if wider >= 2 * timing.width else timing.width
+        least = 4 if self._loop_leads else 2 * timing.width  # Two cells cannot halve the time.
+        return wider if wider >= least else timing.width
 
     def _even(self, width: int) -> int:
         """The least width that needs no more rounds, so that the last is nearly full."""
