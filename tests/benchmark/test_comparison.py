@@ -251,6 +251,8 @@ def test_an_error_names_the_model():
         ({"methods": {"a": never, "b": ["model.ckpt"]}}, "from_checkpoints"),
         ({"methods": {"a": never, "b": [LinearSVC()] * 2}}, "same object"),
         ({"methods": {"a": never, "b": LinearRegression()}}, "task='regression'"),
+        ({"directions": {"accuracy": "up"}}, "Choose from: min, max"),
+        ({"directions": {"acc": "max"}}, "no metric 'acc'"),
     ],
 )
 def test_mistakes_are_refused_before_any_model_runs(options, message):

@@ -72,6 +72,7 @@ class Battery:
     Attributes:
         classes: Whether the targets may be classes.
         standard: The names of the built-in numbers, which are NaN only where undefined.
+        has_custom: Whether it has other metrics too.
     """
 
     def __init__(
@@ -97,6 +98,7 @@ class Battery:
         if chosen is not None or not _is_ours(battery):  # It may offer the same objects each time.
             self._parts = [(deepcopy(part) if own else part, own) for part, own in self._parts]
         self.standard = [name for _, names in self._parts for name in names.values()]
+        self.has_custom = not all(names for _, names in self._parts)
 
     def _add(self, name: Any, metric: Any, layout: ClassLayout | None) -> None:
         if not _is_built_in(metric):

@@ -103,7 +103,7 @@ def compare(
 
     bound = bound_task(task, data, metrics=metrics, **evaluation)
     models = models_by_cell(methods, bound)
-    check_statistics(models, statistics)
+    check_statistics(models, bound, statistics)
     return judge(score_models(models, bound), bound.new_battery().standard, statistics)
 
 

@@ -109,7 +109,7 @@ class Study:
         self._statistics = _take(options, _STATISTICS)
         self._sweep = Sweep(study, RunOptions().updated(_take(options, OPTION_NAMES)))
         self._task = bound_task(task, data, **options).replayable()
-        check_statistics(self._paths, self._statistics)
+        check_statistics(self._paths, self._task, self._statistics)
         self.dataset: xr.Dataset | None = None
 
     def run(self, **options: Any) -> BenchmarkResult:
@@ -122,7 +122,7 @@ class Study:
             IncompleteSweepError: Some models failed or never ran. `resume=True` finishes them.
         """
         statistics = self._statistics | _take(options, _STATISTICS)
-        check_statistics(self._paths, statistics)
+        check_statistics(self._paths, self._task, statistics)
         sweep = self._sweep.options(**options)
         if sweep.run_options.jit:
             raise UsageError("jit= cannot trace a study, which saves files. Use jit in train_fn.")
