@@ -2,10 +2,14 @@ import importlib
 import sys
 import textwrap
 
+import numpy as np
 import pytest
+import xarray as xr
+from sklearn.neighbors import KDTree, KNeighborsClassifier
 
 import mushin
 from mushin import multirun
+from mushin.engine.fingerprint.reach import Reach
 
 HELPERS = '''
 import dataclasses, functools
@@ -305,3 +309,40 @@ def test_a_real_notebook_runs_on_workers_shows_a_bar_and_notices_a_changed_globa
     assert "3/3" in "".join(each["text"] for each in bar)
     assert "__main__.OFFSET" in notebook.cells[3].outputs[-1]["evalue"]
     assert "A notebook has no command line" in notebook.cells[4].outputs[-1]["evalue"]
+
+
+def test_using_a_dataset_or_a_neighbours_model_makes_no_new_cells():
+    calls = []
+
+    @mushin.sweep(working_dir="w", resume=True)
+    def task(table, model):
+        calls.append(1)
+        return 0
+
+    table = xr.Dataset({"a": ("t", [1.0, 2.0])}, {"t": [1, 2]})
+    model = KNeighborsClassifier(1).fit(np.eye(4), [0, 1, 0, 1])
+    task.run(table=table, model=model)
+    assert table.attrs == table["a"].encoding == {}
+    model.predict(np.eye(4))
+    task.run(table=table, model=model)
+    assert len(calls) == 1
+
+
+def test_every_part_of_a_dataset_and_of_a_tree_counts():
+    table = xr.Dataset({"a": ("t", [1.0, 2.0]), "b": ("t", [3, 4])}, {"t": [1, 2]})
+    tables = [
+        table,
+        table + 1,
+        table.assign_coords(t=[1, 3]),
+        table.assign_attrs(unit="s"),
+        table.assign(a=table["a"].assign_attrs(unit="s")),
+        table.rename(t="u"),
+        table.set_coords("b"),
+    ]
+    arrays = [table["a"], table["a"].rename("c"), *(each["a"] for each in tables[1:3] + tables[4:])]
+    table.to_netcdf("table.nc")
+    with xr.open_dataset("table.nc") as unread:
+        slices = [unread["a"].variable[:1], unread["a"].variable[1:]]
+        trees = [KDTree(np.eye(3)), KDTree(2 * np.eye(3)), KDTree(np.eye(3), metric="manhattan")]
+        values = [*tables, *arrays, *slices, *trees]
+        assert len({Reach().digest(each) for each in values}) == len(values)

@@ -70,6 +70,14 @@ def essence(value: Any) -> list[Any] | None:
     if is_instance(value, "pandas", "DataFrame"):  # Its blocks depend on how it was put together.
         columns = [(str(column.dtype), column.values) for _, column in value.items()]
         return [value.index, value.columns, value.attrs, columns]
+    if is_instance(value, "xarray", "Dataset"):  # Reading `attrs` changes these three's state.
+        return [dict(value.variables), list(value.coords), value.attrs]
+    if is_instance(value, "xarray", "DataArray"):
+        return [value.name, value.variable, dict(value.coords.variables)]
+    if is_instance(value, "xarray", "Variable"):  # What is still in its file may not fit in memory.
+        return [value.dims, value.attrs, value.data if value._in_memory else value._data]
+    if any(is_instance(value, "sklearn.neighbors", tree) for tree in ("KDTree", "BallTree")):
+        return [each for each in value.__getstate__() if type(each) is not int]  # It counts calls.
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):
         entries = value.tocoo()
         return [value.shape, entries.data, entries.coords]
