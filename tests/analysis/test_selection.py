@@ -128,3 +128,12 @@ def test_a_tuned_method_beside_an_untuned_one_still_gets_no_verdict(ds):
     result = compare({"base": ds.isel(method=0, lr=0), "tuned": tuned})
     assert result.comparisons.test.tolist() == ["not tested", "paired"]
     assert result.data["lr"].values.tolist() == [0.001, 0.1]
+
+
+def test_the_footnote_says_where_a_curve_chose_unless_at_its_end():
+    scores = np.random.default_rng(0).random((2, 2, 3, 2))
+    dims = ("method", "model", "seed", "step")
+    coords = {"method": ["a", "b"], "model": ["x", "y"], "step": [10, 20]}
+    ds = xr.Dataset({"val": (dims, scores), "test": (dims, scores**2)}, coords)
+    for at, words in [(10, "chosen by val at step 10, on"), ("final", "chosen by val, on")]:
+        assert words in " ".join(compare(select_best(ds, over="model", on="val", at=at)).notes)

@@ -13,9 +13,10 @@ from mushin.core.direction import bare_name
 from mushin.core.wording import counted, some_of
 
 CHOICES = "mushin_choices"
-"""An attribute of each variable: a JSON list with `over`, `on`, `seed`, `seeds` (as text),
-`candidates` (the fewest and the most) and `chose` (whether this variable's data did) for each
-selection. On a variable it follows `ds[name]`, a slice, a new name and a save."""
+"""An attribute of each variable: a JSON list with `over`, `on`, `when` (unless at the end),
+`seed`, `seeds` (as text), `candidates` (the fewest and the most) and `chose` (whether this
+variable's data did) for each selection. On a variable it follows `ds[name]`, a slice, a new name
+and a save."""
 
 EDGE = "mushin_edge_"
 """Before a hyperparameter's name, a coordinate that is true where the choice is at an end."""
@@ -54,9 +55,10 @@ def selection_notes(data: xr.Dataset, metrics: Sequence[str]) -> list[str]:
         for choice in choices_of(data[name]):
             seeds = "the same" if _overlaps(data[name], choice) else "other"
             fewest, most = choice["candidates"]
+            score = f"{bare_name(choice['on'])} {choice['when']}".strip()
             notes.append(
                 f"The best of {f'{fewest} to ' * (fewest < most)}{counted(most, 'setting')} of "
-                f"{' and '.join(choice['over'])} was chosen by {bare_name(choice['on'])}, "
+                f"{' and '.join(choice['over'])} was chosen by {score}, "
                 f"on {seeds} {choice['seed']}s."
             )
     if flattered := [bare_name(name) for name in metrics if chose_on(data[name])]:

@@ -65,12 +65,13 @@ def select_best(
     check_complete(choosing, allow_incomplete=allow_incomplete)
     sign = 1 if (stated_direction(on) or direction_of(metric)) == "max" else -1
     reading = Reading(seed, at, "" if step in searched else step, "omit")
-    merit, tried = _merit(choosing, metric, reading, searched)
+    merit, tried, when = _merit(choosing, metric, reading, searched)
     picks = _picks(sign * merit, searched, metric)
     best, counts = kept.isel(picks), tried.sum(searched)
     record = {
         "over": searched,
         "on": metric,
+        "when": when if at != "final" else "",
         "seed": seed,
         "seeds": [str(label) for label in labels_of(choosing, seed)],
         "candidates": [int(counts.min()), int(counts.max())],
@@ -115,16 +116,17 @@ def _split(
 
 def _merit(
     data: xr.Dataset, metric: str, reading: Reading, searched: list[str]
-) -> tuple[xr.DataArray, xr.Variable]:
-    """Each candidate's mean, and whether it was tried: methods may have grids of their own.
+) -> tuple[xr.DataArray, xr.Variable, str]:
+    """Each candidate's mean, whether it was tried, and words for where its curve was read.
 
-    The mean is NaN unless all its runs have a score, as survivors would flatter it.
+    Methods may have grids of their own. The mean is NaN unless all its runs have a score, as
+    survivors would flatter it.
     """
     scores = read_scores(data, metric, reading)
     unfit = xr.Variable(scores.values.dims, scores.broken) | _unfinished(data)
     merit = scores.values.sum(reading.over) / scores.values.count(reading.over)
     tried = (unfit | scores.values.variable.notnull()).any(reading.over)
-    return merit.where(~unfit.any(reading.over)).transpose(..., *searched), tried
+    return merit.where(~unfit.any(reading.over)).transpose(..., *searched), tried, scores.when
 
 
 def _unfinished(data: xr.Dataset) -> xr.Variable:
