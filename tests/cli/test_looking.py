@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import time
 from pathlib import Path
 
@@ -201,7 +202,7 @@ SLOW = """
     def train(seed):
         metrics = MetricsCallback()
         for step in range(3):
-            metrics.log(step, loss=10.0 * seed - step)
+            metrics.log(step, loss=10.0 * seed - step, accuracy=0.5)
         while seed == 1:
             metrics.log(3, loss=7.0)
             time.sleep(0.05)
@@ -221,9 +222,15 @@ def test_a_running_sweep_and_then_a_killed_one(mushin, project):
     assert report["cells"] == {"completed": 1, "failed": 0, "missing": 2}
     assert report["rows"][0]["results"]["loss"]["mean"] == -2
     assert report["unfinished"] == [
-        {"params": {"seed": 1}, "status": "missing", "step": 3, "latest": {"loss": 7}}
+        {
+            "params": {"seed": 1},
+            "status": "missing",
+            "step": 3,
+            "latest": {"loss": 7, "accuracy": 0.5},
+            "latest_at": {"loss": 3, "accuracy": 2},
+        }
     ]
-    assert "1 cell with a curve so far" in mushin("show", "outputs/a")
+    assert re.search(r"1 cell with a curve so far(.|\n)*0\.5 at 2", mushin("show", "outputs/a"))
     mushin("show", "outputs/a", "--plot", "curves.svg")
     assert "seed=1 (unfinished)" in Path("curves.svg").read_text()
     process.kill()

@@ -61,7 +61,8 @@ def _run(run: dict[str, Any]) -> str:
 def unfinished_curves(sweep: Opened, most: int = _MOST_UNFINISHED) -> tuple[list[Any], int]:
     """The first cells that have logged rows but no result, and how many such cells there are.
 
-    Each has its `params`, its `status`, its last `step` and the latest value of each curve.
+    Each has its `params`, its `status`, its last `step`, and each curve's `latest` number with its
+    step in `latest_at`: a curve may be logged less often than the others, or have turned to NaN.
     """
     data, axes = sweep.data, sweep.axes
     if STATUS not in data.coords or STEP in axes:
@@ -82,12 +83,14 @@ def unfinished_curves(sweep: Opened, most: int = _MOST_UNFINISHED) -> tuple[list
     for at in started[:most]:
         place = np.unravel_index(cells[at], data[STATUS].shape)
         last = last_index(logged[at])
+        ends = {name: last_index(~np.isnan(each[at, : last + 1])) for name, each in curves.items()}
         found.append(
             {
                 "params": {dim: labels[dim][i] for dim, i in zip(axes, place, strict=True)},
                 "status": str(status[cells[at]]),
                 STEP: labels[STEP][last],
-                "latest": {name: curve[at, last] for name, curve in curves.items()},
+                "latest": {name: curves[name][at, end] for name, end in ends.items()},
+                "latest_at": {name: labels[STEP][end] for name, end in ends.items()},
             }
         )
     return found, len(started)
@@ -101,8 +104,9 @@ def unfinished_table(sweep: Opened) -> str:
     names = list(cells[0]["latest"])[:6]
     lines = [[*sweep.axes, STEP, *names]]
     for cell in cells:
-        values = (cell["latest"][name] for name in names)
-        lines.append([*cell["params"].values(), cell[STEP], *(f"{x:.4g}" for x in values)])
+        found = ((cell["latest"][name], cell["latest_at"][name]) for name in names)
+        values = (f"{x:.4g}" + f" at {step}" * (step != cell[STEP]) for x, step in found)
+        lines.append([*cell["params"].values(), cell[STEP], *values])
     table = in_columns([[shortened(str(text)) for text in line] for line in lines])
     more = f"\nand {total - len(cells):,} more" * (total > len(cells))
     return (
