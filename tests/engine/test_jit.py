@@ -382,6 +382,13 @@ def test_a_lost_trial_of_slow_cells_is_a_small_part_of_the_job(cells):
     assert widths == ([1, 4, 1] if cells > 64 else [1])
 
 
+@pytest.mark.parametrize("flags", [[True, False], [False, True]])
+def test_a_flag_that_only_python_reads_is_refused_in_any_order(flags):
+    task = mushin.sweep(lambda decay, lr: lr / 2 if decay is True else lr, jit=["decay", "lr"])
+    with pytest.raises(UsageError, match="'decay' only outside"):
+        task.run(decay=multirun(flags), lr=multirun([0.5]))
+
+
 def test_a_trial_is_not_judged_by_another_programs_speed():
     tuner = Tuner("auto", 100, on_cpu=True)
     tuner.observe(Timing(1, 0.1, 0.1), 1000)

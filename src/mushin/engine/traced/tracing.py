@@ -71,11 +71,16 @@ def _check_ignored(call: Call, inputs: Sequence[Input], trace: Trace) -> None:
     read = {id(each) for equation in jaxpr.eqns for each in equation.invars}
     read |= set(map(id, jaxpr.outvars))
     ignored = {
-        each.parameter.name: each.values[-1].item()
+        each.parameter.name: each.values
         for each, variable in zip(inputs, jaxpr.invars, strict=True)
         if id(variable) not in read
     }
-    if ignored and _content(_trace(lambda given: call(given | ignored), inputs)) != _content(trace):
+
+    def differs(at: int) -> bool:
+        plain = {name: values[at].item() for name, values in ignored.items()}
+        return _content(_trace(lambda given: call(given | plain), inputs)) != _content(trace)
+
+    if ignored and (differs(0) or differs(-1)):
         raise TraceError(
             f"Under jit=, the task uses {' or '.join(map(repr, ignored))} only outside JAX, as in "
             "a text or in isinstance, so all its values would give the same result. Use it in "
