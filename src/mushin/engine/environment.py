@@ -27,6 +27,7 @@ _FRAMEWORKS = {
     "orbax": "orbax-checkpoint",
 }
 _SOURCE_FILES = (".py", ".yaml", ".yml", ".ipynb")
+_THREAD_LIMITS = ("NPROC", "OMP_NUM_THREADS")
 _MOST_LABELS = 100
 
 
@@ -67,6 +68,7 @@ def describe_machine() -> dict[str, Any]:
     """This process's host, versions and accelerator. More is known after a cell than before."""
     loaded = [package for module, package in _FRAMEWORKS.items() if module in sys.modules]
     versions = {package: _version(package) for package in (*_ALWAYS, *loaded)}
+    limits = [f"{name}={os.environ[name]}" for name in _THREAD_LIMITS if name in os.environ]
     return {
         "host": platform.node(),
         "pid": os.getpid(),
@@ -74,6 +76,7 @@ def describe_machine() -> dict[str, Any]:
         "python": platform.python_version(),
         "packages": {k: v for k, v in versions.items() if v},
         "accelerator": _accelerator(),
+        "threads": " ".join(limits) or "no limit",
     }
 
 

@@ -38,7 +38,7 @@ class Difference:
         config: Parameters and overrides. A swept parameter's value is the list of its labels.
         code: The task, the commit, and the digest of each function or constant that it reached.
         packages: The versions of Python and of packages.
-        machine: The platform and the accelerator.
+        machine: The platform, the accelerator and the limits on threads.
         results: A row for each setting and metric whose mean or spread over seeds differs, with
             `mean_a`, `mean_b`, `difference` (B − A), `std_a`, `std_b`, `n_a` and `n_b`.
         cells: For each result that differs in cells that both have: in how many, and of how many.

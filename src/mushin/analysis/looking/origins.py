@@ -20,6 +20,7 @@ Changes = dict[str, tuple[Any, Any]]
 """By name, the value in A and in B. A side that lacks the name has `...`."""
 
 _DIGEST = 8
+_MACHINE = ("platform", "accelerator", "threads")
 
 
 @dataclass(frozen=True)
@@ -53,7 +54,7 @@ class Origin:
         found: list[Any] = [
             each for run in self.provenance for each in (run.get("machines") or [run])
         ]
-        found = found if path[0] in ("platform", "accelerator") else [*self.provenance, *found]
+        found = found if path[0] in _MACHINE else [*self.provenance, *found]
         for key in path:
             found = [each[key] for each in found if each and each.get(key) is not None]
         distinct = list({repr(each): each for each in found}.values())
@@ -160,9 +161,8 @@ def _has_every_package(origin: Origin) -> bool:
 
 
 def machine_changes(a: Origin, b: Origin) -> Changes:
-    """The platform and the accelerator, if they differ. Hosts come and go, and do not count."""
-    names = ("platform", "accelerator")
-    return _known_changes(*({name: each.facts(name) for name in names} for each in (a, b)))
+    """What differs in the machines. Hosts come and go, and do not count."""
+    return _known_changes(*({name: each.facts(name) for name in _MACHINE} for each in (a, b)))
 
 
 def not_compared(a: Origin, b: Origin) -> tuple[str, ...]:

@@ -43,7 +43,9 @@ serve(line, driver)
 
 def run_on_workers(job: Job, parcel: Parcel, cells: Cells, report: Report, count: int) -> None:
     """Run `cells` on `count` new processes, or one a core, and leave none behind."""
-    count = min(cpu_count() if count == -1 else count, len(cells))
+    # Threads decide how sums round, so a resume's few cells get the share that the others had.
+    shares = cpu_count() if count == -1 else count
+    count = min(shares, len(cells))
     queue = deque([cells])
     ledger = Ledger(job.run, report)
     # Each process compiles a traced task once, and runs large chunks fastest.
@@ -53,7 +55,7 @@ def run_on_workers(job: Job, parcel: Parcel, cells: Cells, report: Report, count
         journal = cleanup.enter_context(JournalWriter(job.run.path))
 
         def start(number: int) -> _Worker:
-            worker = _Worker(number, count)
+            worker = _Worker(number, shares)
             cleanup.callback(worker.stop)
             return worker
 
