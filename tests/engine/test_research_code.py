@@ -26,13 +26,13 @@ def run_both(monkeypatch):
 
     def run(source, result, value="None", module="«user|user»"):
         calls = []
-        task = f"\ndef task(x):\n    CALLS.append(1)\n    return {result}\nX = {value}"
+        task = f"\ndef task(x):\n    _CALLS.append(1)\n    return {result}\nX = {value}"
         for version in "12":
             name, text = (
                 re.sub(r"«(.*?)\|(.*?)»", rf"\{version}", t) for t in (module, source + task)
             )
             user = ModuleType(name)
-            vars(user).update(__file__=f"/project/{name}.py", CALLS=calls)
+            vars(user).update(__file__=f"/project/{name}.py", _CALLS=calls)
             monkeypatch.setitem(sys.modules, name, user)
             exec(compile(text, user.__file__, "exec"), vars(user))
             mushin.sweep(user.task, working_dir="w", resume=True).run(x=user.X)
@@ -53,6 +53,7 @@ CHANGES = {
         "jax.grad(f)(1.)",
     ),
     "a function in globals()": ("def adam(): return «1|2»", "globals()['adam']()"),
+    "a preset in globals()": ("small = dict(lr=«1|2»)", "globals()['small']['lr']"),
     "a function in sys.modules": (
         "import sys\ndef adam(): return «1|2»",
         "getattr(sys.modules[__name__], x)()",

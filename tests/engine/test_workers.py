@@ -178,6 +178,60 @@ def test_workers_are_spread_over_the_visible_gpus(monkeypatch, visible, count, s
     assert all(each["XLA_PYTHON_CLIENT_PREALLOCATE"] == "false" for each in environments)
 
 
+def test_the_last_cell_of_a_resume_has_the_threads_that_the_others_had(monkeypatch):
+    monkeypatch.setattr("mushin.engine.launchers.workers.cpu_count", lambda: 6)
+    monkeypatch.delenv("NPROC", raising=False)
+    task = mushin.sweep(lambda seed: os.environ.get("NPROC", "all"), resume=True)
+    task.run(seed=multirun(range(2)), workers=2, working_dir="w")
+    ds = task.run(seed=multirun(range(3)), workers=2, working_dir="w")
+    assert ds["score"].values.tolist() == ["3"] * 3
+    assert "threads" in mushin.diff(ds, task.run(seed=multirun([0]), working_dir="serial")).machine
+
+
+PATCHED = """
+    import concurrent.futures, functools, jax, multiprocessing, mushin, sys
+    from flax import nnx
+
+    @mushin.sweep
+    def task(seed):
+        return f"{jax.nn.relu(-1.0)} {jax.nn.tanh(0.0)} {nnx.Dropout(0.0)(1.0)}"
+
+    if __name__ == "__main__":
+        spawn = multiprocessing.get_context("spawn")
+        run = functools.partial(task.run, seed=mushin.multirun([0]))
+        found = jax.nn.relu, jax.nn.tanh, nnx.Dropout.__call__
+        jax.nn.relu = lambda x: 0.25 * x + found[0](x)
+        jax.nn.tanh = jax.nn.sigmoid
+        nnx.Dropout.__call__ = lambda self, x: 7.0
+        with concurrent.futures.ProcessPoolExecutor(1, spawn) as pool:
+            print(run(launcher=pool, working_dir="w", resume=True).score.item())
+            jax.nn.relu, jax.nn.tanh, nnx.Dropout.__call__ = found
+            print(run(launcher=pool).score.item())
+"""
+
+
+def test_a_patched_library_reaches_a_worker_for_one_run_and_counts_as_code(project):
+    project.write("train.py", PATCHED)
+    assert project.run("train.py").stdout == "-0.25 0.5 7.0\n0.0 0.0 1.0\n"
+    project.edit("train.py", "0.25", "0.5")
+    project.edit("train.py", "7.0", "8.0")
+    error = project.run("train.py", code=1).stderr
+    assert "jax.nn.relu" in error
+    assert "Dropout.__call__" in error
+
+
+def test_a_patch_that_cannot_be_sent_is_named(project):
+    project.write(
+        "train.py",
+        """
+        import math, threading, mushin
+        math.sin = lambda x, lock=threading.Lock(): 2.0
+        mushin.sweep(lambda seed: math.sin(seed)).run(seed=mushin.multirun([0]), workers=2)
+        """,
+    )
+    assert "math.sin cannot be sent" in project.run("train.py", code=1).stderr
+
+
 def test_workers_share_the_cores_between_their_thread_pools():
     def threads(seed):
         import threadpoolctl

@@ -14,7 +14,8 @@ from mushin.core.code import Code
 from mushin.engine.fingerprint.bytecode import nested_code
 from mushin.engine.fingerprint.content import hash_parts
 from mushin.engine.fingerprint.project import is_project_class, is_project_file
-from mushin.engine.fingerprint.reach import Reach, Variable
+from mushin.engine.fingerprint.reach import Reach
+from mushin.engine.fingerprint.variable import Variable
 from mushin.engine.secrets import is_credential, is_secret_variable
 from mushin.llm.tallies import tallies_in
 

@@ -2,65 +2,27 @@
 
 import argparse
 import collections
-import contextlib
 import dataclasses
-import enum
 import importlib
 import importlib.util
 import io
 from collections.abc import Iterable
-from types import CellType, FunctionType, ModuleType, SimpleNamespace
+from types import FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 from mushin.core.code import UNFILLED, Code
-from mushin.core.extras import is_instance
+from mushin.core.scalars import PLAIN
 from mushin.engine.fingerprint import libraries, project
 from mushin.engine.fingerprint.bytecode import ANY_ITEM, Import, Program, Step, read_program
 from mushin.engine.fingerprint.content import Content, hash_parts, is_config
+from mushin.engine.fingerprint.variable import ABSENT, Variable, follow
 from mushin.engine.secrets import is_credential
 
-_ABSENT = object()
 _LOGS = (list, set, collections.deque, io.IOBase)
 _LOGGING_METHODS = frozenset({"append", "appendleft", "add", "extend", "write", "flush"})
 _CLASS_DATA = frozenset({"__pydantic_fields__"})
 _CATCHES_MISSING_KEY = frozenset({"KeyError", "LookupError", "Exception"})
 _LONGEST_TABLE = 200
-
-
-@dataclasses.dataclass(frozen=True)
-class Variable:
-    """A place that code reads: a module's or a class's attribute, or a closure's cell.
-
-    Attributes:
-        holder: The module's namespace, the class or the cell.
-        name: The variable's name there.
-        path: The part of its value that is read.
-    """
-
-    holder: dict[str, Any] | type | CellType
-    name: str
-    path: tuple[Step, ...] = ()
-
-    @property
-    def place(self) -> object:
-        """What tells this variable from any other."""
-        return id(self.holder), self.name, self.path
-
-    def whole(self) -> Any:
-        """The variable's value now."""
-        if isinstance(self.holder, CellType):
-            with contextlib.suppress(ValueError):
-                return self.holder.cell_contents
-            return _ABSENT
-        namespace = self.holder if isinstance(self.holder, dict) else vars(self.holder)
-        return namespace.get(self.name, _ABSENT)
-
-    def part(self) -> Any:
-        """The part of it that is read."""
-        value = self.whole()
-        for step in self.path:
-            value = _follow(value, step)
-        return value
 
 
 class _Setting(Variable):
@@ -175,12 +137,14 @@ class Reach(Content):
         return closure
 
     def _neighbours(self, function: FunctionType) -> None:
-        """`globals()[name]` may be any function or class of the module."""
+        """`globals()[name]` may be any function, class or preset of the module."""
         owner, namespace = project.module_label(function.__module__), function.__globals__
         self._entries[f"{owner}.globals()"].add(UNFILLED)
         for name, value in list(namespace.items()):
             # Notebooks keep outputs under `_`, and a script's `main` holds the grid.
-            if name.strip("_0123456789") not in ("", "main") and project.is_project_name(value):
+            if name.strip("_0123456789") in ("", "main", "In", "Out"):
+                continue
+            if project.is_project_name(value) or (name[0] != "_" and _is_preset(value)):
                 self._use(owner, Variable(namespace, name))
 
     def _use(
@@ -188,15 +152,17 @@ class Reach(Content):
     ) -> str:
         """Note the narrowest part of `variable` that `path` reads."""
         value = variable.whole()
-        for step in path:
+        for at, step in enumerate(path):
             if step == ANY_ITEM and not written and self._is_table(variable):
                 return self._table(owner, variable)
             if isinstance(value, ModuleType) and not step.is_attribute:
                 step = Step(True, "get")  # `models.get("mlp")` is no lookup in a dict.
-            part = _follow(value, step)
-            if part is _ABSENT:
+            part = follow(value, step)
+            if part is ABSENT:
                 if isinstance(value, _LOGS) and step.is_attribute and step.key in _LOGGING_METHODS:
                     return ""
+                if isinstance(value, ModuleType):
+                    self._patch_at(value, path[at:])
                 break
             if isinstance(value, ModuleType):
                 self._entries[_spelled(owner, variable)].add(hash_parts(value.__name__))
@@ -215,12 +181,26 @@ class Reach(Content):
                 variable = dataclasses.replace(variable, path=(*variable.path, step))
             value = part
         last_name = variable.path[-1].key if variable.path else variable.name
-        if value is _ABSENT or is_credential(last_name, value):
+        if value is ABSENT or is_credential(last_name, value):
             return ""
         digest = self._read(variable)
         unfilled = written and digest in _EMPTY
         self._entries[_spelled(owner, variable)].add(UNFILLED if unfilled else digest)
         return digest
+
+    def _patch_at(self, module: ModuleType, path: tuple[Step, ...]) -> None:
+        """Note what a script has put in a library, as with `jax.nn.relu = leaky`."""
+        name = path[0].key
+        value = vars(module).get(name)
+        if isinstance(value, ModuleType) and path[1:]:
+            self._patch_at(value, path[1:])
+        elif project.is_patch(value):
+            self._use(module.__name__, Variable(vars(module), name))
+        elif callable(value) and project.is_library_name(value):
+            self.digest(value)  # A class's methods may be patched.
+            # `relu = gelu` cannot be told from the library's own alias. Workers find out.
+            if value.__qualname__ != name:
+                self._read(Variable(vars(module), name))
 
     def _is_table(self, variable: Variable) -> bool:
         """Whether it is a dict of named choices, and none that a task has filled."""
@@ -246,6 +226,8 @@ class Reach(Content):
         name = project.qualified_name(cls)
         if not project.is_project_class(cls):
             if not any(map(project.is_project_class, cls.__mro__)):
+                for member in [k for k, value in vars(cls).items() if project.is_patch(value)]:
+                    self._use(name, Variable(cls, member))
                 return (name,)
             # What a library made of the user's class, such as `nn.remat(Block)`.
             methods = [each for each in vars(cls).values() if isinstance(each, FunctionType)]
@@ -266,7 +248,8 @@ class Reach(Content):
     def _module(self, module: ModuleType) -> tuple[object, ...]:
         """A module used whole, as in `getattr(models, name)`: any member may be read."""
         if project.is_project_module(module):
-            self._members(module, [name for name in vars(module) if not name.startswith("__")])
+            names = [n for n in vars(module) if not n.startswith("__") or n == "__getattr__"]
+            self._members(module, names)
         return (module.__name__,)
 
     def _members(self, module: ModuleType, names: Iterable[str]) -> None:
@@ -297,24 +280,10 @@ class Reach(Content):
                 self._imported(member, program, seen)
 
 
-def _follow(value: Any, step: Step) -> Any:
-    """The part of a module, a class, a namespace or a dict of settings that `step` reads."""
-    if not step.is_attribute:
-        return value.get(step.key, _ABSENT) if type(value) is dict else _ABSENT
-    if is_instance(value, "absl.flags", "FlagValues") and step.key in value:
-        return value[step.key].value
-    if isinstance(value, ModuleType):
-        is_settings = project.is_project_module(value)
-    elif is_config(value) or isinstance(value, enum.EnumType):
-        is_settings = False
-    elif isinstance(value, type):
-        is_data = step.key[0] != "_" and not hasattr(vars(value).get(step.key), "__get__")
-        is_unique = "<locals>" not in value.__qualname__
-        is_settings = is_data and is_unique and project.is_project_class(value)
-    else:
-        is_namespace = isinstance(value, argparse.Namespace | SimpleNamespace)
-        is_settings = is_namespace or dataclasses.is_dataclass(value)
-    return getattr(value, "__dict__", {}).get(step.key, _ABSENT) if is_settings else _ABSENT
+def _is_preset(value: Any) -> bool:
+    is_container = isinstance(value, dict | list | tuple | argparse.Namespace | SimpleNamespace)
+    kind = type(value)
+    return is_container or kind in PLAIN or is_config(value) or project.is_project_class(kind)
 
 
 def _original(variable: Variable, digest: str) -> str:

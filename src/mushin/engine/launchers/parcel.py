@@ -15,7 +15,8 @@ from typing import Any
 from mushin.core.errors import LaunchError
 from mushin.engine.fingerprint import libraries, project
 from mushin.engine.fingerprint.bytecode import digest_of, nested_code
-from mushin.engine.fingerprint.reach import Reach, Variable
+from mushin.engine.fingerprint.reach import Reach
+from mushin.engine.fingerprint.variable import Variable
 from mushin.engine.job import Job
 from mushin.engine.launchers.pickling import (
     dumps,

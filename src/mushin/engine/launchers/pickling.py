@@ -27,7 +27,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     def reducer_override(self, value: Any) -> Any:
         if type(value) is CodeType:  # cloudpickle drops the file name, which tracebacks need.
             return marshal.loads, (marshal.dumps(value),)
-        if type(value) is _CACHED and not _is_found_elsewhere(value.__module__):
+        if type(value) is _CACHED and not is_found_elsewhere(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
         if library := libraries.library_of_generator(value):
             # With a copy, `random.seed` would not seed what `from random import shuffle` gave.
@@ -79,7 +79,8 @@ def loads(data: bytes) -> Any:
     return _Unpickler(io.BytesIO(data)).load()
 
 
-def _is_found_elsewhere(name: str) -> bool:
+def is_found_elsewhere(name: Any) -> bool:
+    """Whether another process can import this module: a library, or a file of the project."""
     module = sys.modules.get(name)
     return module is not None and (is_importable(name) or not project.is_project_module(module))
 
@@ -101,7 +102,7 @@ def unimportable_by_value(modules: set[str]) -> Iterator[None]:
     names = modules - {"__main__", *cloudpickle.list_registry_pickle_by_value()}
     with ExitStack() as undo:
         for name in names & sys.modules.keys():
-            if not _is_found_elsewhere(name):
+            if not is_found_elsewhere(name):
                 cloudpickle.register_pickle_by_value(sys.modules[name])
                 undo.callback(cloudpickle.unregister_pickle_by_value, sys.modules[name])
         yield
@@ -114,7 +115,7 @@ def pytree_registrations(names: Collection[str]) -> list[Callable[[], None]]:
         functools.partial(_register, cls, *functions)
         for cls, functions in registry.items()
         if project.qualified_name(cls) in names
-        and not _is_found_elsewhere(cls.__module__)
+        and not is_found_elsewhere(cls.__module__)
         and not issubclass(cls, _self_registering())
     ]
 

@@ -1,15 +1,25 @@
 """Giving the modules that a worker imports the values that they have in the driver."""
 
 import contextlib
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from types import CellType, FunctionType, ModuleType
 from typing import Any
 
+from mushin.core.errors import LaunchError
 from mushin.core.scalars import PLAIN
-from mushin.engine.fingerprint.project import is_project_function
-from mushin.engine.fingerprint.reach import Reach, Variable
-from mushin.engine.launchers.pickling import Place, dumps, holder_of, is_importable, loads
+from mushin.engine.fingerprint.project import is_project_function, is_project_module
+from mushin.engine.fingerprint.reach import Reach
+from mushin.engine.fingerprint.variable import Variable
+from mushin.engine.launchers.pickling import (
+    Place,
+    dumps,
+    holder_of,
+    is_found_elsewhere,
+    is_importable,
+    loads,
+)
 
 Variables = dict[Place, tuple[str, bytes]]
 """Each variable's digest and pickled value."""
@@ -17,6 +27,9 @@ Variables = dict[Place, tuple[str, bytes]]
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 _CONTENTS = "cell_contents"
 _SET_IT = ""
+
+# What a long-lived worker had in a library before a run patched it.
+_unpatched: dict[Place, Any] = {}
 
 
 class _WithSecrets(Reach):
@@ -43,8 +56,13 @@ def pack_variables(
         try:
             digest = _SET_IT if id(value) in places else _WithSecrets().digest(value)
             variables[place] = digest, dumps(value, places)
-        except Exception:  # A lock or a connection: importing the module makes one there.
-            continue
+        except Exception as error:
+            if _is_from_script(value):
+                raise LaunchError(
+                    f"{'.'.join(filter(None, place))} cannot be sent to another process "
+                    f"({error}). Set it inside the task."
+                ) from error
+            continue  # A lock or a connection: importing the module makes one there.
         if _has_state(value):
             places.setdefault(id(value), place)
     return variables, places
@@ -52,11 +70,19 @@ def pack_variables(
 
 def set_variables(variables: Variables) -> None:
     """Set those that importing their module left with another value."""
+    for place in _unpatched.keys() - variables.keys():
+        setattr(holder_of(place), place[-1], _unpatched.pop(place))
     for place, (digest, value) in variables.items():
         holder, name = holder_of(place), place[-1]
         own = {name: getattr(holder, name)} if name in (*_DEFAULTS, _CONTENTS) else vars(holder)
         if digest == _SET_IT or name not in own or _WithSecrets().digest(own[name]) != digest:
+            if name in own and not is_project_module(sys.modules[place[0]]):
+                _unpatched.setdefault(place, own[name])
             setattr(holder, name, loads(value))
+
+
+def _is_from_script(value: Any) -> bool:
+    return isinstance(value, FunctionType) and value.__globals__.get("__name__") == "__main__"
 
 
 def _has_state(value: Any) -> bool:
@@ -74,7 +100,7 @@ def _importable(read: Iterable[Variable]) -> Iterator[tuple[Place, Any]]:
                 continue
         else:
             continue
-        if is_importable(module) and not isinstance(value, ModuleType):
+        if is_found_elsewhere(module) and not isinstance(value, ModuleType):
             yield (str(module), owner, variable.name), value
 
 
@@ -97,7 +123,7 @@ def _enclosed(place: Place, value: Any, cells: set[int]) -> Iterator[tuple[Place
 def _comes_with_class(name: str, value: Any) -> bool:
     """Whether it is a method or a library's bookkeeping, and not what a script put there."""
     if isinstance(value, FunctionType):
-        return value.__globals__.get("__name__") != "__main__"
+        return not _is_from_script(value)
     return hasattr(value, "__get__") or (name.startswith("_") and type(value) not in PLAIN)
 
 
