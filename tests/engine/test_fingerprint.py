@@ -343,6 +343,7 @@ def test_every_part_of_a_dataset_and_of_a_tree_counts():
     table.to_netcdf("table.nc")
     with xr.open_dataset("table.nc") as unread:
         slices = [unread["a"].variable[:1], unread["a"].variable[1:]]
+        assert Reach().digest(unread) == Reach().digest(xr.load_dataset("table.nc"))
         trees = [KDTree(np.eye(3)), KDTree(2 * np.eye(3)), KDTree(np.eye(3), metric="manhattan")]
         values = [*tables, *arrays, *slices, *trees]
         assert len({Reach().digest(each) for each in values}) == len(values)

@@ -1,10 +1,13 @@
 """The fingerprint on code as researchers write it. `«old|new»` is an edit between two runs."""
 
+import functools
 import re
 import sys
+from fractions import Fraction
 from types import ModuleType
 
 import jax
+import numpy as np
 import pytest
 
 import mushin
@@ -54,6 +57,7 @@ CHANGES = {
     ),
     "a function in globals()": ("def adam(): return «1|2»", "globals()['adam']()"),
     "a preset in globals()": ("small = dict(lr=«1|2»)", "globals()['small']['lr']"),
+    "a constant in globals()": ("ADAM_LR = «1|2»", "globals()['ADAM_LR']"),
     "a function in sys.modules": (
         "import sys\ndef adam(): return «1|2»",
         "getattr(sys.modules[__name__], x)()",
@@ -155,6 +159,10 @@ NO_CHANGES = {
     "a function of Cython's": ("import numpy as np", "1", "np.random.default_rng(0).normal"),
     "a new entry in a table": ("TABLE = {'a': lambda: 1«|, 'b': lambda: 2»}", "TABLE[x]()", "'a'"),
     "a new function in globals()": ("def a(): return 1\n«|def b(): pass»", "globals()['a']()"),
+    "a script's own names beside globals()": (
+        "def a(): return 1\nstarted, seeds, results = «1, [0], {}|2, [0, 1], {'a': 1}»",
+        "globals()['a']()",
+    ),
     "a new member of an enum": ("import enum\nE = enum.Enum('E', '«a|a b»')", "x.value", "E.a"),
     "a key that is not looked up": ("CONFIG = {'lr': 1, 'seeds': «1|2»}", "CONFIG.get('lr', 0)"),
     "another setting in a class": ("class CONFIG: lr, seeds = 1, «1|2»", "CONFIG.lr"),
@@ -224,3 +232,25 @@ def test_jaxs_precision_counts_unless_the_task_sets_it():
         assert precise.run(seed=multirun([0, 1]))["score"].values.tolist() == [0, 1]
     finally:
         jax.config.update("jax_enable_x64", False)
+
+
+def test_a_patch_counts_unless_the_task_makes_it(monkeypatch):
+    def spread(seed):
+        return np.std([0, 1, 2])
+
+    task = mushin.sweep(spread, working_dir="w", resume=True)
+    task.run(seed=0)
+    monkeypatch.setattr(np, "std", functools.partial(np.std, ddof=1))
+    with pytest.raises(mushin.CodeChangedError, match=r"numpy\.std"):
+        task.run(seed=0)
+
+    monkeypatch.setattr(np, "var", np.var)  # So that they are put back.
+    monkeypatch.setattr(Fraction, "conjugate", Fraction.conjugate, raising=False)
+
+    @mushin.sweep(working_dir="own", resume=True)
+    def patching(seed):
+        np.var = Fraction.conjugate = lambda x: 5
+        return np.var([0]) + Fraction(1).conjugate()
+
+    patching.run(seed=multirun([0]))
+    assert patching.run(seed=multirun([0, 1]))["score"].values.tolist() == [10, 10]

@@ -202,7 +202,7 @@ PATCHED = """
         found = jax.nn.relu, jax.nn.tanh, nnx.Dropout.__call__
         jax.nn.relu = lambda x: 0.25 * x + found[0](x)
         jax.nn.tanh = jax.nn.sigmoid
-        nnx.Dropout.__call__ = lambda self, x: 7.0
+        nnx.Dropout.__call__ = functools.wraps(found[2])(lambda self, x: 7.0)
         with concurrent.futures.ProcessPoolExecutor(1, spawn) as pool:
             print(run(launcher=pool, working_dir="w", resume=True).score.item())
             jax.nn.relu, jax.nn.tanh, nnx.Dropout.__call__ = found
@@ -220,16 +220,37 @@ def test_a_patched_library_reaches_a_worker_for_one_run_and_counts_as_code(proje
     assert "Dropout.__call__" in error
 
 
-def test_a_patch_that_cannot_be_sent_is_named(project):
+@pytest.mark.parametrize("patch", ["lambda x, lock=Lock(): 2.0", "partial(math.sin)"])
+def test_a_patch_that_cannot_be_sent_is_named(project, patch):
     project.write(
         "train.py",
-        """
-        import math, threading, mushin
-        math.sin = lambda x, lock=threading.Lock(): 2.0
+        f"""
+        import math, mushin
+        from functools import partial
+        from threading import Lock
+        math.sin = {patch}
         mushin.sweep(lambda seed: math.sin(seed)).run(seed=mushin.multirun([0]), workers=2)
         """,
     )
     assert "math.sin cannot be sent" in project.run("train.py", code=1).stderr
+
+
+def test_a_patch_that_a_module_makes_need_not_be_sent(project):
+    project.write(
+        "helpers.py",
+        """
+        import functools, numpy as np
+        np.std = functools.partial(np.std, ddof=1)
+        def task(seed):
+            return np.std([0, 1, 2])
+        """,
+    )
+    project.write(
+        "train.py",
+        "import mushin, helpers\n"
+        "print(mushin.sweep(helpers.task).run(seed=0, workers=2).score.data)",
+    )
+    assert project.run("train.py").stdout == "1.0\n"
 
 
 def test_workers_share_the_cores_between_their_thread_pools():

@@ -203,3 +203,18 @@ def test_torchs_default_dtype_reaches_workers_and_counts_as_code(torch):
         torch.set_default_dtype(torch.float32)
     with pytest.raises(CodeChangedError, match="torch's default dtype"):
         task.run(seed=seeds)
+
+
+def test_a_task_that_sets_torchs_backends_runs_on_workers(torch, project):
+    project.write(
+        "train.py",
+        """
+        import torch, mushin
+        @mushin.sweep
+        def task(seed):
+            torch.backends.cudnn.deterministic = True
+            return int(torch.backends.cudnn.deterministic)
+        print(task.run(seed=mushin.multirun(range(2)), workers=2).score.data)
+        """,
+    )
+    assert project.run("train.py").stdout == "[1 1]\n"

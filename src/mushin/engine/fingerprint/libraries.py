@@ -18,6 +18,7 @@ _JAX_DEFAULTS = {
     "jax_threefry_partitionable": True,
 }
 _VIEWS: tuple[type[Any], ...] = tuple(map(type, ({}.keys(), {}.values(), {}.items())))
+_MOST_BYTES_TO_READ = 1 << 30
 TORCH_DTYPE = "torch's default dtype"
 SETTINGS = (*_JAX_DEFAULTS, TORCH_DTYPE)
 
@@ -74,8 +75,9 @@ def essence(value: Any) -> list[Any] | None:
         return [dict(value.variables), list(value.coords), value.attrs]
     if is_instance(value, "xarray", "DataArray"):
         return [value.name, value.variable, dict(value.coords.variables)]
-    if is_instance(value, "xarray", "Variable"):  # What is still in its file may not fit in memory.
-        return [value.dims, value.attrs, value.data if value._in_memory else value._data]
+    if is_instance(value, "xarray", "Variable"):
+        fits = value.nbytes <= _MOST_BYTES_TO_READ  # It may still be in its file.
+        return [value.dims, value.attrs, value.data if fits else value._data]
     if any(is_instance(value, "sklearn.neighbors", tree) for tree in ("KDTree", "BallTree")):
         return [each for each in value.__getstate__() if type(each) is not int]  # It counts calls.
     if (sparse := sys.modules.get("scipy.sparse")) and sparse.issparse(value):

@@ -56,13 +56,6 @@ def is_project_name(thing: Any) -> bool:
     return module is not None and is_project_module(module)
 
 
-def is_patch(member: Any) -> bool:
-    """Whether a member of a library's module or class is the user's, under whatever name."""
-    # Libraries generate methods too, whose file is "<string>".
-    file = member.__code__.co_filename if isinstance(member, FunctionType) else "<>"
-    return is_project_name(member) or (not file.startswith("<") and is_project_file(file))
-
-
 def is_project_package(name: str) -> bool:
     """Whether the top-level module `name` is the user's, without importing it."""
     if name in sys.modules:

@@ -1,6 +1,5 @@
 """The fingerprint of a task or a value: the project's code that it reaches, and what that reads."""
 
-import argparse
 import collections
 import dataclasses
 import importlib
@@ -15,6 +14,7 @@ from mushin.core.scalars import PLAIN
 from mushin.engine.fingerprint import libraries, project
 from mushin.engine.fingerprint.bytecode import ANY_ITEM, Import, Program, Step, read_program
 from mushin.engine.fingerprint.content import Content, hash_parts, is_config
+from mushin.engine.fingerprint.patches import Patches
 from mushin.engine.fingerprint.variable import ABSENT, Variable, follow
 from mushin.engine.secrets import is_credential
 
@@ -56,6 +56,7 @@ class Reach(Content):
         self.variables: dict[object, tuple[Variable, str | None]] = {}
         self.functions: list[FunctionType] = []
         self._entries: dict[str, set[str]] = collections.defaultdict(set)
+        self._patches = Patches()
 
     @property
     def code(self) -> Code:
@@ -81,6 +82,7 @@ class Reach(Content):
 
     def forgive_updates(self) -> None:
         """After the task ran here: take what it did to its variables as no change of code."""
+        self._patches.forgive()
         after = Reach()  # One for all, so that data which many functions reach is hashed once.
         for variable, before in self.variables.values():
             if before is None:
@@ -144,8 +146,8 @@ class Reach(Content):
             # Notebooks keep outputs under `_`, and a script's `main` holds the grid.
             if name.strip("_0123456789") in ("", "main", "In", "Out"):
                 continue
-            if project.is_project_name(value) or (name[0] != "_" and _is_preset(value)):
-                self._use(owner, Variable(namespace, name))
+            if project.is_project_name(value) or _is_preset(name, value):
+                self._use(owner, Variable(namespace, name), written=True)  # As `results = {}` is.
 
     def _use(
         self, owner: str, variable: Variable, path: tuple[Step, ...] = (), *, written: bool = False
@@ -194,7 +196,7 @@ class Reach(Content):
         value = vars(module).get(name)
         if isinstance(value, ModuleType) and path[1:]:
             self._patch_at(value, path[1:])
-        elif project.is_patch(value):
+        elif self._patches.among(module, [name]):
             self._use(module.__name__, Variable(vars(module), name))
         elif callable(value) and project.is_library_name(value):
             self.digest(value)  # A class's methods may be patched.
@@ -226,7 +228,7 @@ class Reach(Content):
         name = project.qualified_name(cls)
         if not project.is_project_class(cls):
             if not any(map(project.is_project_class, cls.__mro__)):
-                for member in [k for k, value in vars(cls).items() if project.is_patch(value)]:
+                for member in self._patches.among(cls, list(vars(cls))):
                     self._use(name, Variable(cls, member))
                 return (name,)
             # What a library made of the user's class, such as `nn.remat(Block)`.
@@ -280,10 +282,11 @@ class Reach(Content):
                 self._imported(member, program, seen)
 
 
-def _is_preset(value: Any) -> bool:
-    is_container = isinstance(value, dict | list | tuple | argparse.Namespace | SimpleNamespace)
-    kind = type(value)
-    return is_container or kind in PLAIN or is_config(value) or project.is_project_class(kind)
+def _is_preset(name: str, value: Any) -> bool:
+    """A script also has timers, lists of seeds and parsed arguments, which must not count."""
+    is_constant = name.isupper() and type(value) in (*PLAIN, list, tuple)
+    is_config_like = isinstance(value, dict | SimpleNamespace) or dataclasses.is_dataclass(value)
+    return name[0] != "_" and (is_constant or is_config_like or is_config(value))
 
 
 def _original(variable: Variable, digest: str) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from importlib.machinery import SourceFileLoader
-from types import CodeType, FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import cloudpickle
@@ -29,10 +29,28 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
             return marshal.loads, (marshal.dumps(value),)
         if type(value) is _CACHED and not is_found_elsewhere(value.__module__):
             return _cached, (value.__wrapped__, value.cache_parameters())
+        if _wraps_a_library(value):  # Under its borrowed name, a worker would find the original.
+            return self._dynamic_function_reduce(value)
+        if _is_special_module(value):
+            return import_module, (value.__name__,)
         if library := libraries.library_of_generator(value):
             # With a copy, `random.seed` would not seed what `from random import shuffle` gave.
             return libraries.global_generator, (library,)
         return super().reducer_override(value)
+
+
+def _wraps_a_library(value: Any) -> bool:
+    if type(value) is not FunctionType or not hasattr(value, "__wrapped__"):
+        return False
+    named = sys.modules.get(value.__module__)
+    is_borrowed = named is not None and not project.is_project_module(named)
+    return is_borrowed and project.is_project_function(value)
+
+
+def _is_special_module(value: Any) -> bool:
+    """Such as `torch.backends.cudnn`. cloudpickle knows only the plain kind."""
+    is_subclass = issubclass(type(value), ModuleType) and type(value) is not ModuleType
+    return is_subclass and sys.modules.get(value.__name__) is value
 
 
 class _SharingPickler(_Pickler):

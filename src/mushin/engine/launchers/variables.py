@@ -27,6 +27,7 @@ Variables = dict[Place, tuple[str, bytes]]
 _DEFAULTS = ("__defaults__", "__kwdefaults__")
 _CONTENTS = "cell_contents"
 _SET_IT = ""
+_UNSENT = b""
 
 # What a long-lived worker had in a library before a run patched it.
 _unpatched: dict[Place, Any] = {}
@@ -56,13 +57,10 @@ def pack_variables(
         try:
             digest = _SET_IT if id(value) in places else _WithSecrets().digest(value)
             variables[place] = digest, dumps(value, places)
-        except Exception as error:
-            if _is_from_script(value):
-                raise LaunchError(
-                    f"{'.'.join(filter(None, place))} cannot be sent to another process "
-                    f"({error}). Set it inside the task."
-                ) from error
-            continue  # A lock or a connection: importing the module makes one there.
+        except Exception:  # A lock or a connection: importing the module makes one there.
+            if _is_from_script(value) or _is_in_library(place):
+                variables[place] = _WithSecrets().digest(value), _UNSENT
+            continue
         if _has_state(value):
             places.setdefault(id(value), place)
     return variables, places
@@ -76,9 +74,18 @@ def set_variables(variables: Variables) -> None:
         holder, name = holder_of(place), place[-1]
         own = {name: getattr(holder, name)} if name in (*_DEFAULTS, _CONTENTS) else vars(holder)
         if digest == _SET_IT or name not in own or _WithSecrets().digest(own[name]) != digest:
-            if name in own and not is_project_module(sys.modules[place[0]]):
+            if value == _UNSENT:
+                raise LaunchError(
+                    f"What you put in {'.'.join(filter(None, place))} cannot be sent to another "
+                    "process. Set it inside the task, or in a module that the task uses."
+                )
+            if name in own and _is_in_library(place):
                 _unpatched.setdefault(place, own[name])
             setattr(holder, name, loads(value))
+
+
+def _is_in_library(place: Place) -> bool:
+    return not is_project_module(sys.modules[place[0]])
 
 
 def _is_from_script(value: Any) -> bool:
