@@ -75,12 +75,15 @@ def _check_ignored(call: Call, inputs: Sequence[Input], trace: Trace) -> None:
         for each, variable in zip(inputs, jaxpr.invars, strict=True)
         if id(variable) not in read
     }
+    if not ignored:
+        return
+    content = _content(trace)
 
     def differs(at: int) -> bool:
         plain = {name: values[at].item() for name, values in ignored.items()}
-        return _content(_trace(lambda given: call(given | plain), inputs)) != _content(trace)
+        return _content(_trace(lambda given: call(given | plain), inputs)) != content
 
-    if ignored and (differs(0) or differs(-1)):
+    if differs(0) or differs(-1):
         raise TraceError(
             f"Under jit=, the task uses {' or '.join(map(repr, ignored))} only outside JAX, as in "
             "a text or in isinstance, so all its values would give the same result. Use it in "
