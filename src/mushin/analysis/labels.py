@@ -1,7 +1,7 @@
 """Finding dimensions, variables and labels by name, whatever their type."""
 
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -118,6 +118,12 @@ def require_choice(option: str, value: object, choices: Sequence[str]) -> None:
             f"{option}={value!r} is not known.{did_you_mean(str(value), choices)} "
             f"Choose from: {', '.join(choices)}."
         )
+
+
+def check_directions(directions: Mapping[str, object]) -> None:
+    """Raise unless each value of the option `directions` is a direction."""
+    for name, direction in directions.items():
+        require_choice(f"directions[{name!r}]", direction, ("min", "max"))
 
 
 def typed_label(text: str, data: xr.Dataset, dim: str) -> Any:

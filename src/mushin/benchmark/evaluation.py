@@ -11,7 +11,7 @@ import xarray as xr
 from mushin.analysis.comparing.comparison import compare as compare_results
 from mushin.analysis.comparing.result import BenchmarkResult
 from mushin.analysis.comparing.scores import unlogged
-from mushin.analysis.labels import cell_at, metric_named, require_choice
+from mushin.analysis.labels import cell_at, check_directions, metric_named
 from mushin.benchmark.battery import Metrics, Settings
 from mushin.benchmark.predictors import PredictFn, check_model, is_nnx
 from mushin.benchmark.registry import bound_task
@@ -136,11 +136,12 @@ def to_dataset(scores: Mapping[Cell, Mapping[str, float]]) -> xr.Dataset:
 
 def check_statistics(cells: Iterable[Cell], task: Task, options: Mapping[str, Any]) -> None:
     """Try the options on made-up scores, so that a typo does not surface after the work."""
-    battery, directions = task.new_battery(), options.get("directions") or {}
-    for name, direction in directions.items():
-        require_choice(f"directions[{name!r}]", direction, ("min", "max"))
+    if directions := options.get("directions"):
+        check_directions(directions)
+        battery = task.new_battery()
         if not battery.has_custom:  # A user's metric may return a dict, with any names.
-            metric_named(name, battery.standard)
+            for name in directions:
+                metric_named(name, battery.standard)
     made_up = to_dataset({cell: {"score": float(at * at)} for at, cell in enumerate(cells)})
     with warnings.catch_warnings(action="ignore"):
         compare_results(made_up, **{k: v for k, v in options.items() if k != "directions"})

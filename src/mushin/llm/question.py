@@ -11,7 +11,7 @@ import xarray as xr
 from mushin.analysis.comparing.findings import Design, Finding, measure
 from mushin.analysis.comparing.result import BenchmarkResult, conclude
 from mushin.analysis.comparing.scores import NAN_POLICIES
-from mushin.analysis.labels import metric_named, position_of, require_choice
+from mushin.analysis.labels import check_directions, metric_named, position_of, require_choice
 from mushin.core.direction import Direction, bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
 from mushin.core.names import PADDING
@@ -61,8 +61,7 @@ class Question:
         """From the arguments of `compare_llms`; `testing` goes to the `Design`."""
         require_choice("over", over, ("item", "seed"))
         require_choice("nan_policy", nan_policy, NAN_POLICIES)
-        for name, direction in (directions or {}).items():
-            require_choice(f"directions[{name!r}]", direction, ("min", "max"))
+        check_directions(directions or {})
         position = None if reference is None else position_of(reference, methods, "system")
         design = Design(tuple(methods), over=over, reference=position, **testing)
         seed = int(np.random.default_rng(rng).integers(1 << 62))

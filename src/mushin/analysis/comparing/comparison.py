@@ -18,7 +18,7 @@ from mushin.analysis.comparing.scores import (
     read_scores,
     settled,
 )
-from mushin.analysis.labels import labels_of, metric_named, position_of, require_choice
+from mushin.analysis.labels import check_directions, labels_of, metric_named, position_of
 from mushin.analysis.reading.inputs import as_dataset, runs_of
 from mushin.core.direction import Direction, bare_name, direction_of, stated_direction
 from mushin.core.errors import UsageError
@@ -133,8 +133,8 @@ def _stated_directions(
     """Directions from `metrics=["min:cost"]` and from `directions`, by variable."""
     spelled = [metrics] if isinstance(metrics, str) else metrics or ()
     stated = {metric_named(name, runs.data_vars): stated_direction(name) for name in spelled}
+    check_directions(directions or {})
     for name, direction in (directions or {}).items():
-        require_choice(f"directions[{name!r}]", direction, ("min", "max"))
         stated[metric_named(name, runs.data_vars)] = direction
     return stated
 
